@@ -1,0 +1,1 @@
+"""The only part that runs inside the application. Standard library only."""

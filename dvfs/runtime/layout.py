@@ -1,0 +1,30 @@
+"""The shared memory between an application thread and the agent, in 64-bit words.
+
+A session is a private folder named by $DVFS_SESSION. It holds one ring file for each thread,
+and one file of notes, to which every thread appends JSON lines. docs/formats.md has the whole.
+"""
+
+SESSION_VARIABLE = "DVFS_SESSION"
+NOTES_FILE = "notes"
+VERSION = 1
+
+# Header words. The application writes the first two, the agent the rest.
+HEAD, DROPPED = 0, 1
+TAIL, WAIT_MARKED_ONLY, WAIT_PLACE = 8, 9, 10  # on a cache line of their own
+HEADER_WORDS = 16
+
+# An event is two words: monotonic nanoseconds, then `place << PLACE_SHIFT | WAITED | kind`.
+# A place is a region together with its enclosing ones; 0 is "in no region". Every event names the
+# place that the thread is in *afterwards*, so a dropped event spoils one segment and no more.
+EVENT_BYTES = 16
+RING_WORDS = 1 << 17
+ENTER, EXIT = 1, 2
+FLOPS, BYTES = 3, 4  # these come before their ENTER, with a float64 in place of the time
+KIND_MASK = 7
+WAITED = 8  # the GPU's queue was empty, so the time is also the GPU's
+PLACE_SHIFT = 8
+
+# One byte a place follows the ring. Places with equal marks share a setting; 0 keeps the last.
+MAX_PLACES = 1 << 17
+MARKS_OFFSET = 8 * (HEADER_WORDS + RING_WORDS)
+FILE_BYTES = MARKS_OFFSET + MAX_PLACES
