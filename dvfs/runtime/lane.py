@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import mmap
 import os
 from sys import modules
@@ -61,6 +62,7 @@ class Lane:
         file = os.open(f"{session}/{self.name}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             os.posix_fallocate(file, 0, FILE_BYTES)  # a sparse file would SIGBUS on a full tmpfs
+            fcntl.flock(file, fcntl.LOCK_SH)  # lasts with the mapping: tells the agent we live
             memory = memoryview(mmap.mmap(file, FILE_BYTES))
         finally:
             os.close(file)

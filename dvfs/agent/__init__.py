@@ -1,0 +1,1 @@
+"""The process beside the application: it records, and applies a schedule."""

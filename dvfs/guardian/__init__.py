@@ -1,0 +1,1 @@
+"""The only writer to the hardware: it locks, journals, sets and restores."""

@@ -1,0 +1,64 @@
+"""The guardian process: applies the agent's settings, and restores when anyone goes away."""
+
+import signal
+import sys
+import time
+
+from dvfs.devices.base import Gpu
+from dvfs.devices.select import visible_gpus
+from dvfs.errors import DvfsError
+from dvfs.guardian.keeper import Keeper
+from dvfs.link import Link, Message, inherited_links, readable
+from dvfs.settings import DEFAULT, Setting
+
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+def refuse_if_shared(gpu: Gpu, busy: bool) -> None:
+    name = f"{gpu.info.name} ({gpu.info.uuid})"
+    if busy:
+        raise DvfsError(
+            f"The {name} is busy with another job, which a clock change would slow down. "
+            "Wait for it or choose another GPU; --force goes ahead all the same."
+        )
+    if locked_mhz := gpu.foreign_lock_mhz():
+        raise DvfsError(
+            f"The {name} rests at {locked_mhz} MHz, so the site or the scheduler has evidently "
+            "locked its clock, and dvfs could not put that lock back. Run without it (no "
+            "--gpu-freq). If the lock is your own, `dvfs restore --force` clears it."
+        )
+
+
+def serve(keeper: Keeper, start: Message, agent: Link, lifeline: Link) -> None:
+    keeper.restore()  # what a killed run left behind
+    if not start["force"]:
+        refuse_if_shared(keeper.gpu, start["busy"])
+    # Find out about permission now, and not an hour into the job.
+    keeper.apply(Setting(*start["probe"]))
+    keeper.apply(DEFAULT)
+    agent.send(ready=True)
+    while lifeline not in readable([agent, lifeline], None) and (request := agent.receive()):
+        keeper.apply(Setting(*request["apply"]))
+        agent.send(done_ns=time.monotonic_ns())
+
+
+def main() -> None:
+    agent, lifeline = inherited_links()
+    for number in ENDINGS:
+        signal.signal(number, lambda *_: sys.exit())
+    start = agent.receive()
+    if start is None:
+        return
+    try:
+        with Keeper(visible_gpus(start["uuid"])[0]) as keeper:
+            try:
+                serve(keeper, start, agent, lifeline)
+            finally:
+                signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
+                keeper.restore()
+    except DvfsError as error:
+        agent.send(error=str(error))
+
+
+if __name__ == "__main__":
+    main()

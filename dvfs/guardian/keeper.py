@@ -1,0 +1,142 @@
+"""Exclusive, journalled control of one GPU. Every hardware write goes through `Keeper._write`."""
+
+import fcntl
+import os
+from contextlib import suppress
+from typing import Self
+
+from dvfs.devices.base import AXIS_NAMES, Gpu
+from dvfs.errors import DvfsError
+from dvfs.guardian.journal import Journal, open_private, state_folder
+from dvfs.settings import AXES, DEFAULT, Setting
+
+
+class GpuHeldError(DvfsError):
+    """Another dvfs controls the GPU, and has taken over restoring it."""
+
+
+def is_read_only() -> bool:
+    return os.environ.get("DVFS_READ_ONLY", "") not in ("", "0")
+
+
+def refuse_if_read_only() -> None:
+    if is_read_only():
+        raise DvfsError(
+            "DVFS_READ_ONLY is set, which forbids every change to the GPU, and this needs one. "
+            "Unset it, or use `dvfs measure`, which sets nothing."
+        )
+
+
+def _state_error(error: OSError) -> DvfsError:
+    return DvfsError(
+        f"Cannot write the journal in {state_folder()}: {error.strerror}. Without it a change "
+        "could not be undone. Free some space there, or set DVFS_STATE_DIR to another folder."
+    )
+
+
+class Keeper:
+    def __init__(self, gpu: Gpu, *, ignore_journal: bool = False) -> None:
+        self.gpu, self.current = gpu, DEFAULT
+        name = gpu.info.uuid
+        try:
+            state_folder().mkdir(parents=True, exist_ok=True, mode=0o755)
+            self._lock = open_private(state_folder() / f"{name}.lock", os.O_RDWR)
+        except OSError as error:
+            raise _state_error(error) from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise GpuHeldError(
+                f"Another dvfs is already controlling this GPU ({name}). "
+                "Wait for it to end, or choose another GPU with CUDA_VISIBLE_DEVICES."
+            ) from None
+        fresh = Journal(state_folder() / f"{name}.json")
+        self.journal = fresh if ignore_journal else Journal.read(name)
+        # A killed run may have left its own limit in force, so the journal knows better.
+        self._found_limit_w = self.journal.originals.get("power_limit_w", gpu.info.power_limit_w)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._lock)
+
+    def _write(self, axis: str, value: float | None) -> None:
+        refuse_if_read_only()
+        self.gpu.write(axis, value)
+
+    def _save(self) -> None:
+        try:
+            self.journal.save()
+        except OSError as error:
+            raise _state_error(error) from None
+
+    def apply(self, setting: Setting) -> None:
+        originals = self.journal.originals
+        for axis, now, wanted in zip(AXES, self.current, setting, strict=True):
+            if wanted == now:
+                continue
+            first = axis not in originals
+            if first:
+                originals[axis] = self._found_limit_w if axis == "power_limit_w" else None
+                self._save()
+            try:
+                self._write(axis, originals[axis] if wanted is None else wanted)
+            except DvfsError:
+                if first:  # nothing was changed, so there is nothing to undo
+                    del originals[axis]
+                    self._save()
+                raise
+        self.current = setting
+
+    def restore(self) -> list[str]:
+        """Undo what the journal lists, and nothing else. Returns what was undone."""
+        undone, failure = [], None
+        for axis, original in list(self.journal.originals.items()):
+            try:
+                self._write(axis, original)
+            except DvfsError as error:  # the other axes still get their turn
+                failure = error
+                continue
+            del self.journal.originals[axis]
+            undone.append(AXIS_NAMES[axis])
+        if undone:
+            with suppress(OSError):  # a stale entry only makes the next run restore once more
+                self.journal.save()
+        if failure:
+            raise DvfsError(f"The GPU is still changed. {failure} Then run `dvfs restore`.")
+        self.current = DEFAULT
+        return undone
+
+    def reset(self) -> list[str]:
+        """Put every axis to the vendor's default, whoever changed it."""
+        axes = [axis for axis in AXES if self.gpu.info.choices(axis)]
+        for axis in axes:
+            self._write(axis, None)
+        self.journal.originals.clear()
+        self._save()
+        return [AXIS_NAMES[axis] for axis in axes]
+
+    def set_pending_ecc(self, enabled: bool) -> None:
+        """This outlives the run on purpose. The journal keeps the first mode until it is back."""
+        before = self.journal.original_ecc
+        self.journal.original_ecc = self.gpu.info.ecc if before is None else before
+        self._save()
+        try:
+            self._write("ecc", enabled)
+        except DvfsError:
+            self.journal.original_ecc = before
+            raise
+        else:
+            if enabled == self.journal.original_ecc:
+                self.journal.original_ecc = None
+        finally:
+            self._save()
+
+
+def recover(gpu: Gpu) -> None:
+    """Restore from the journal, for whoever outlives the guardian."""
+    if Journal.read(gpu.info.uuid).originals:
+        with suppress(GpuHeldError), Keeper(gpu) as keeper:
+            keeper.restore()

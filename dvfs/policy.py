@@ -1,0 +1,150 @@
+"""policy.json: read, check and write. Standard library only."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dvfs.devices.base import GpuInfo
+from dvfs.errors import DvfsError
+from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Setting, SwitchTiming
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Policy:
+    functions: dict[str, Setting]
+    keep_current: tuple[str, ...] = ()
+    device: str | None = None
+    simulated: bool = False
+    ecc: bool | None = None
+    ranks: int = 1
+    params: dict[str, str] = field(default_factory=dict)
+    call_s: dict[str, float] = field(default_factory=dict)  # expected under this policy
+    switch: SwitchTiming = field(default_factory=SwitchTiming)
+    objective: str = "edp"
+    max_slowdown: float | None = None
+    host_power_w: float = 0.0
+    best_single: Setting | None = None
+    predicted: dict[str, Any] = field(default_factory=dict)
+
+    def schedule(self) -> Schedule:
+        rest = self.functions.get(NO_REGION, DEFAULT)
+        return Schedule(self.functions, rest, keep_current=self.keep_current)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"format": FORMAT} | asdict(self)
+        fields["functions"] = {name: axes._asdict() for name, axes in self.functions.items()}
+        fields["best_single"] = self.best_single and self.best_single._asdict()
+        return fields
+
+    def to_text(self) -> str:
+        """JSON with one line for each function, so that it can be read, edited and diffed."""
+
+        def flat(value: Any) -> str:
+            return json.dumps(value, ensure_ascii=False)
+
+        def block(value: Any) -> str:
+            if not isinstance(value, dict) or not value:
+                return flat(value)
+            lines = (f"    {flat(key)}: {flat(item)}" for key, item in value.items())
+            return "{\n" + ",\n".join(lines) + "\n  }"
+
+        lines = (f"  {flat(key)}: {block(value)}" for key, value in self.to_json().items())
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    def check_fits(self, gpu: GpuInfo) -> None:
+        if self.simulated and not gpu.simulated:
+            raise DvfsError(
+                f"This policy was made on the simulator and says nothing about a real {gpu.name}. "
+                "Make one on this GPU with `dvfs tune`."
+            )
+        if self.device not in (None, gpu.name):
+            raise DvfsError(
+                f"This policy was made for a {self.device}, and this GPU is a {gpu.name}. "
+                "Make one on this GPU with `dvfs tune`."
+            )
+        for name, setting in self.functions.items():
+            for axis, value in zip(AXES, setting, strict=True):
+                if value is not None:
+                    gpu.require(axis, value, f"The policy's {axis} for {name!r}")
+
+
+def read_policy(path: Path) -> Policy:
+    path = path / "policy.json" if path.is_dir() else path
+    try:
+        return _parse(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+    except OSError as error:
+        raise DvfsError(
+            f"Cannot read the policy {path}: {error.strerror}. "
+            "`dvfs sweep`, `tune` and `plan` write policy.json into their result folder."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise DvfsError(
+            f"The policy {path} is damaged: {error}. "
+            "Correct it, or write it again with `dvfs plan DIR`."
+        ) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key!r} stands {count} times in one object")
+    return dict(pairs)
+
+
+def _parse(fields: Any) -> Policy:
+    if not isinstance(fields, dict) or "format" not in fields or "functions" not in fields:
+        raise ValueError('it needs "format" and "functions"')
+    if fields["format"] != FORMAT:
+        raise ValueError(f"its format is {fields['format']!r}, and this dvfs reads format {FORMAT}")
+
+    def get(key: str, kind: type, default: Any = None) -> Any:
+        value = fields.get(key)
+        if value is not None and not isinstance(value, kind):
+            raise ValueError(f'"{key}" cannot be {json.dumps(value)[:60]}')
+        return default if value is None else value
+
+    objective = get("objective", str, "edp")
+    if objective not in ("edp", "ed2p", "energy"):
+        raise ValueError(f'"objective" is {objective!r}, not edp, ed2p or energy')
+    switch, single = get("switch", dict, {}), get("best_single", dict)
+    durations = get("call_s", dict, {})
+    return Policy(
+        functions={name: _setting(name, axes) for name, axes in get("functions", dict, {}).items()},
+        keep_current=tuple(map(str, get("keep_current", list, []))),
+        device=get("device", str),
+        simulated=get("simulated", bool, False),
+        ecc=get("ecc", bool),
+        ranks=get("ranks", int, 1),
+        params={name: str(value) for name, value in get("params", dict, {}).items()},
+        call_s={name: s for name in durations if (s := _number(durations[name], "call_s"))},
+        switch=SwitchTiming(*(_number(switch.get(key), key) for key in ("setter_s", "lag_s"))),
+        objective=objective,
+        max_slowdown=_number(fields.get("max_slowdown"), "max_slowdown"),
+        host_power_w=_number(fields.get("host_power_w"), "host_power_w") or 0.0,
+        best_single=None if single is None else _setting("best_single", single),
+        predicted=get("predicted", dict, {}),
+    )
+
+
+def _setting(name: str, axes: Any) -> Setting:
+    if not isinstance(axes, dict):
+        raise ValueError(f'{name!r} should look like {{"core_mhz": 1200}}')
+    if unknown := sorted(set(axes) - set(AXES)):
+        raise ValueError(f"{name!r} has {unknown[0]!r}, which is not one of {', '.join(AXES)}")
+    core, mem, power = values = [_number(axes.get(axis), f"{axis} of {name!r}") for axis in AXES]
+    if 0 in values:
+        raise ValueError(f"{name!r} has a setting of 0, and null is what leaves an axis unlocked")
+    return Setting(round(core) if core else None, round(mem) if mem else None, power)
+
+
+def _number(value: Any, what: str) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"{what} is {json.dumps(value)[:60]}, not a positive number or null")
+    return float(min(value, 1e300))

@@ -1,0 +1,1 @@
+"""The record of a launch on disk: the one source of truth for every result."""

@@ -1,0 +1,173 @@
+"""A result folder: what was asked for, and one trace for each launch. Standard library only."""
+
+import itertools
+import json
+import shutil
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from dvfs.errors import DvfsError
+from dvfs.goal import Goal
+from dvfs.settings import Schedule, Setting
+from dvfs.trace.writer import NOTES
+
+FORMAT = 1
+RUN_FILE, LAUNCH_FILE = "run.json", "launch.json"
+DEFAULT_PARENT = Path("dvfs-results")
+
+
+@dataclass(frozen=True)
+class Run:
+    command: str
+    app: list[str]  # the application and its arguments
+    device: str | None = None
+    directory: str = field(default_factory=lambda: str(Path.cwd()))
+    goal: Goal = field(default_factory=Goal)
+    settings: list[Setting] = field(default_factory=list)  # to explore, besides the default
+    params: dict[str, list[str]] = field(default_factory=dict)
+    ecc: list[bool] = field(default_factory=list)  # modes to measure, the original first
+    repeats: int = 2
+    sampler: str = "model"
+    seed: int = 0
+    policy: dict[str, Any] | None = None  # the one that was run or verified
+    table: str | None = None  # the name of the table that was planned from
+    switch_s: float | None = None  # a stall for each switch, given by the user
+    raw: bool = False  # do not smooth the table
+
+
+@dataclass(frozen=True)
+class LaunchRecord:
+    params: dict[str, str]
+    schedule: Schedule | None  # set if the whole launch ran under one schedule
+    purpose: str | None  # set if the whole launch is one trial
+    status: int | None  # None while it runs, or if dvfs was killed
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Readers, and whoever comes after a crash, see the old file or the new one."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> DvfsError:
+    return DvfsError(
+        f"Cannot write {path}: {error.strerror}. "
+        "Free some space there, or choose another place with --out."
+    )
+
+
+class ResultFolder:
+    def __init__(self, path: Path, run: Run) -> None:
+        self.path, self.run = path.absolute(), run  # an attached application may change folder
+        self.shown = str(path)
+
+    @classmethod
+    def create(cls, out: Path | None, run: Run) -> Self:
+        try:
+            folder = cls(_claim(out) if out else _new_folder(run.command), run)
+        except OSError as error:
+            raise cannot_write(out or DEFAULT_PARENT, error) from None
+        folder.update()
+        return folder
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            fields = json.loads((path / RUN_FILE).read_bytes())
+            if (found := fields.pop("format")) != FORMAT:
+                raise DvfsError(
+                    f"{path} has format {found!r}, and this dvfs reads format {FORMAT}. "
+                    "Upgrade dvfs to open it."
+                )
+            fields["goal"] = Goal(**fields["goal"])
+            fields["settings"] = [Setting(*axes) for axes in fields["settings"]]
+            return cls(path, Run(**fields))
+        except OSError as error:
+            raise DvfsError(
+                f"{path} is not a result folder: cannot read its {RUN_FILE} ({error.strerror}). "
+                f"Name a folder that dvfs wrote; by default they are in {DEFAULT_PARENT}/."
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DvfsError(
+                f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy, "
+                f"or plan from {path / 'profile.csv'}."
+            ) from None
+
+    def update(self, **changes: Any) -> None:
+        self.run = replace(self.run, **changes)
+        write_whole(self.path / RUN_FILE, json.dumps({"format": FORMAT} | asdict(self.run)) + "\n")
+
+    def launches(self) -> list[Path]:
+        found = (path.parent for path in self.path.glob(f"trace/*/{LAUNCH_FILE}"))
+        return sorted(found, key=lambda path: int(path.name))
+
+    def new_launch(
+        self,
+        params: dict[str, str] | None = None,
+        schedule: Schedule | None = None,
+        purpose: str | None = None,
+    ) -> Path:
+        path = self.path / "trace" / f"{len(self.launches()) + 1:03}"
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        record = LaunchRecord(params or {}, schedule, purpose, None)
+        write_whole(path / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
+        return path
+
+    def end_launch(self, status: int) -> None:
+        path = self.launches()[-1]
+        record = replace(read_record(path), status=status)
+        write_whole(path / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
+
+    def discard_if_unused(self) -> None:
+        """After a refusal, so that the same command can be given again."""
+        for path in self.launches():
+            if not (path / NOTES).exists():
+                shutil.rmtree(path)
+        if not self.launches():
+            shutil.rmtree(self.path / "trace", ignore_errors=True)
+            (self.path / RUN_FILE).unlink()
+            if not any(self.path.iterdir()) and self.path != Path.cwd():
+                self.path.rmdir()
+
+
+def read_record(launch: Path) -> LaunchRecord:
+    fields = json.loads((launch / LAUNCH_FILE).read_bytes())
+    fields["schedule"] = fields["schedule"] and Schedule.from_json(fields["schedule"])
+    return LaunchRecord(**fields)
+
+
+def _claim(out: Path) -> Path:
+    out.mkdir(parents=True, exist_ok=True)
+    if not any(out.iterdir()):
+        try:
+            (out / RUN_FILE).touch(exist_ok=False)  # two commands may race for one folder
+            return out
+        except FileExistsError:
+            pass
+    raise DvfsError(
+        f"{out} is not empty, and earlier results are never overwritten. "
+        "Choose another --out, or carry on a sweep or a tuning with --resume."
+    )
+
+
+def _new_folder(command: str) -> Path:
+    name = f"{command}-{time.strftime('%Y%m%d-%H%M%S')}"
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    for attempt in itertools.count(1):
+        path = DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
+        try:
+            path.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return path
