@@ -76,7 +76,7 @@ class Policy:
 def read_policy(path: Path) -> Policy:
     path = path / "policy.json" if path.is_dir() else path
     try:
-        return _parse(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+        return policy_from_json(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
     except OSError as error:
         raise DvfsError(
             f"Cannot read the policy {path}: {error.strerror}. "
@@ -96,7 +96,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _parse(fields: Any) -> Policy:
+def policy_from_json(fields: Any) -> Policy:
     if not isinstance(fields, dict) or "format" not in fields or "functions" not in fields:
         raise ValueError('it needs "format" and "functions"')
     if fields["format"] != FORMAT:

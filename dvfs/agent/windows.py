@@ -70,7 +70,9 @@ class Windows:
     def _turn(self, name: str, at_s: float) -> None:
         if self.trial:
             span = {"start_ns": round(self.start_s * 1e9), "end_ns": round(at_s * 1e9)}
-            self.closed({"trial": asdict(self.trial), "anchor": self.anchor, "steps": self.steps} | span)
+            self.closed(
+                {"trial": asdict(self.trial), "anchor": self.anchor, "steps": self.steps} | span
+            )
         self.anchor = self.rhythm.anchor(at_s, name)
         period_s = max(self.rhythm.beats[self.anchor].period_s, 1e-6)
         self.trial = self.queue.popleft() if self.queue else None

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from dvfs.devices.base import AXIS_NAMES, Gpu
@@ -25,6 +26,15 @@ def refuse_if_read_only() -> None:
             "DVFS_READ_ONLY is set, which forbids every change to the GPU, and this needs one. "
             "Unset it, or use `dvfs measure`, which sets nothing."
         )
+
+
+def is_held(uuid: str) -> bool:
+    """Read from the kernel's list, because taking the lock would turn a starting run away."""
+    try:
+        inode = (state_folder() / f"{uuid}.lock").stat().st_ino
+        return f":{inode} " in Path("/proc/locks").read_text()
+    except OSError:
+        return False
 
 
 def _state_error(error: OSError) -> DvfsError:

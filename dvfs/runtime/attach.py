@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dvfs.agent.client import Agent
-from dvfs.agent.job import Job, probe_for
+from dvfs.agent.job import MEASURING, Job, probe_for
 from dvfs.errors import DvfsError
 from dvfs.policy import read_policy
 from dvfs.runtime import regions
 from dvfs.runtime.gpu_queue import find_queues
 from dvfs.runtime.layout import SESSION_VARIABLE
+from dvfs.settings import Trial
 from dvfs.trace.folder import ResultFolder, Run
 
 if TYPE_CHECKING:
@@ -127,7 +128,8 @@ class measure:
             device = self._device or _device_in_use()
             folder = ResultFolder.create(self._out, Run("measure", sys.argv, device=device))
             try:
-                _attach(Job(trace=str(folder.new_launch()), device=device, attached=True))
+                trace = folder.new_launch({}, Trial(MEASURING, "measure"))
+                _attach(Job(trace=str(trace), device=device, attached=True))
             except DvfsError:
                 folder.discard_if_unused()
                 raise

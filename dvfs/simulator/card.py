@@ -99,5 +99,5 @@ class Card:
             computing, moving = compute_s / time_s, memory_s / time_s
         rise = max(core_mhz - FLOOR_MHZ, 0) / (CORE_MHZ[-1] - FLOOR_MHZ)
         volts = (FLOOR_V + (TOP_V - FLOOR_V) * rise**1.5) / TOP_V
-        cores_w = (30 + 230 * computing + 70 * moving) * core * volts**2
-        return Response(time_s, 35 * volts + cores_w + (15 + 90 * moving) * memory, core_mhz)
+        cores_w = (30 + 200 * computing + 60 * moving) * core * volts**2
+        return Response(time_s, 35 * volts + cores_w + (15 + 80 * moving) * memory, core_mhz)

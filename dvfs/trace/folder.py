@@ -1,7 +1,9 @@
 """A result folder: what was asked for, and one trace for each launch. Standard library only."""
 
+import fcntl
 import itertools
 import json
+import os
 import shutil
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -10,7 +12,7 @@ from typing import Any, Self
 
 from dvfs.errors import DvfsError
 from dvfs.goal import Goal
-from dvfs.settings import Schedule, Setting
+from dvfs.settings import Setting, Trial
 from dvfs.trace.writer import NOTES
 
 FORMAT = 1
@@ -40,8 +42,7 @@ class Run:
 @dataclass(frozen=True)
 class LaunchRecord:
     params: dict[str, str]
-    schedule: Schedule | None  # set if the whole launch ran under one schedule
-    purpose: str | None  # set if the whole launch is one trial
+    trial: Trial  # in force outside windows; it counts as a trial if the launch has none
     status: int | None  # None while it runs, or if dvfs was killed
 
 
@@ -58,7 +59,7 @@ def write_whole(path: Path, text: str) -> None:
 
 def cannot_write(path: Path, error: OSError) -> DvfsError:
     return DvfsError(
-        f"Cannot write {path}: {error.strerror}. "
+        f"Cannot write {path}: {error.strerror or error}. "
         "Free some space there, or choose another place with --out."
     )
 
@@ -67,6 +68,7 @@ class ResultFolder:
     def __init__(self, path: Path, run: Run) -> None:
         self.path, self.run = path.absolute(), run  # an attached application may change folder
         self.shown = str(path)
+        self._lock: int | None = None
 
     @classmethod
     def create(cls, out: Path | None, run: Run) -> Self:
@@ -100,6 +102,19 @@ class ResultFolder:
                 f"or plan from {path / 'profile.csv'}."
             ) from None
 
+    def hold(self) -> None:
+        """Until this process ends, so that two commands never add launches to one folder."""
+        if self._lock is None:
+            self._lock = os.open(self.path, os.O_RDONLY)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise DvfsError(
+                    f"Another dvfs is writing to {self.shown}. Wait for it to end."
+                ) from None
+            except OSError:  # some cluster file systems have no locks
+                return
+
     def update(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
         write_whole(self.path / RUN_FILE, json.dumps({"format": FORMAT} | asdict(self.run)) + "\n")
@@ -108,18 +123,13 @@ class ResultFolder:
         found = (path.parent for path in self.path.glob(f"trace/*/{LAUNCH_FILE}"))
         return sorted(found, key=lambda path: int(path.name))
 
-    def new_launch(
-        self,
-        params: dict[str, str] | None = None,
-        schedule: Schedule | None = None,
-        purpose: str | None = None,
-    ) -> Path:
+    def new_launch(self, params: dict[str, str], trial: Trial) -> Path:
         path = self.path / "trace" / f"{len(self.launches()) + 1:03}"
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise cannot_write(path, error) from None
-        record = LaunchRecord(params or {}, schedule, purpose, None)
+        record = LaunchRecord(params, trial, None)
         write_whole(path / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
         return path
 
@@ -142,7 +152,7 @@ class ResultFolder:
 
 def read_record(launch: Path) -> LaunchRecord:
     fields = json.loads((launch / LAUNCH_FILE).read_bytes())
-    fields["schedule"] = fields["schedule"] and Schedule.from_json(fields["schedule"])
+    fields["trial"] = Trial.from_json(fields["trial"])
     return LaunchRecord(**fields)
 
 

@@ -116,9 +116,8 @@ class Launch:
             for fields in (note["window"] for note in self.noted("window"))
             if fields["start_ns"] >= self.begin_ns
         ]
-        record = self.record
-        if not windows and self.is_complete and record.schedule and record.purpose and self.end_s:
-            return [Window(Trial(record.schedule, record.purpose), None, 1, 0.0, self.end_s)]
+        if not windows and self.is_complete and self.end_s:
+            return [Window(self.record.trial, None, 1, 0.0, self.end_s)]
         return windows
 
     @property

@@ -1,0 +1,3 @@
+from dvfs.cli.main import main
+
+main()

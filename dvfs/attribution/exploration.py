@@ -1,0 +1,162 @@
+"""All that the launches of one variant of the application show, ready for the planner."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dvfs.agent.switcher import ignored_lock_error
+from dvfs.attribution.clocks import switch_timing
+from dvfs.attribution.curves import Curves, Model, fit_curves
+from dvfs.attribution.evidence import Evidence, gather, renumber
+from dvfs.attribution.order import Order, observe_order
+from dvfs.attribution.profile import profile_exploration
+from dvfs.attribution.recording import Recording
+from dvfs.attribution.shapes import positions
+from dvfs.attribution.windows import measure_windows
+from dvfs.errors import DvfsError
+from dvfs.settings import AXES, DEFAULT, NO_REGION, OTHER, Setting, SwitchTiming
+from dvfs.trace.reader import Array
+
+
+class TooLittleError(DvfsError):
+    """More measurements would make a plan possible."""
+
+
+@dataclass(frozen=True)
+class Exploration:
+    recordings: list[Recording]
+    wanted: list[Setting]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        evidence = gather(self.recordings)
+        if evidence is None:
+            raise TooLittleError("Nothing was measured before the application ended.")
+        return evidence
+
+    @cached_property
+    def model(self) -> Model:
+        return fit_curves(self.evidence, self.wanted, self.recordings[0].launch.gpu)
+
+    @cached_property
+    def windows(self) -> pd.DataFrame:
+        return measure_windows(self.recordings)
+
+    @cached_property
+    def timing(self) -> SwitchTiming:
+        return switch_timing([recording.in_force for recording in self.recordings])
+
+    @cached_property
+    def typical(self) -> Recording:
+        """The launch that got furthest. Its counts of calls weigh the functions."""
+        explored = [each for each in self.recordings if each.launch.windows]
+        return max(explored, key=lambda each: len(each.timeline.function))
+
+    def _by_function(self, values: Array) -> Array:
+        functions = self.evidence.functions
+        number = renumber(self.typical.timeline.names, functions)
+        return np.bincount(number[number >= 0], values[number >= 0], len(functions)).clip(1)
+
+    @cached_property
+    def stretches(self) -> Array:
+        return self._by_function(self.typical.timeline.total())
+
+    @cached_property
+    def calls(self) -> Array:
+        return self._by_function(self.typical.timeline.calls).astype(int)
+
+    @cached_property
+    def profile(self) -> pd.DataFrame:
+        return profile_exploration(self.evidence, self.model, self.calls, self.stretches)
+
+    @cached_property
+    def untuned_s(self) -> dict[str, float]:
+        """Time in which no setting was tried: set-up, exit, and functions that ran only then."""
+        timeline, functions = self.typical.timeline, self.evidence.functions
+        spent_s = timeline.total(timeline.lengths_s)
+        outside = np.flatnonzero(renumber(timeline.names, functions) < 0)
+        found = {timeline.names[index]: float(spent_s[index]) for index in outside}
+        if self.typical.launch.repeats and NO_REGION in functions:
+            gaps = (timeline.function == 0) & (self.typical.window_of_segment < 0)
+            usual_s = self.model.curves.time_s[
+                functions.index(NO_REGION), self.model.curves.baseline
+            ]
+            found[NO_REGION] = float(max((timeline.lengths_s[gaps] - usual_s).sum(), 0))
+        return found
+
+    @cached_property
+    def rare(self) -> Array:
+        """Functions that ran too seldom for their curves to be known."""
+        speed, count = self.evidence.speed, len(self.evidence.settings)
+        main_cells = np.unique(speed.equations.seconds.argmax(axis=1))
+        return np.bincount(main_cells // count, minlength=len(self.evidence.functions)) < 2
+
+    @cached_property
+    def curves(self) -> Curves:
+        """What the planner may rely on. Raises if that is nothing."""
+        self._check()
+        curves, rare = self.model.curves, self.rare
+        assert curves.time_draws_s is not None and curves.energy_draws_j is not None
+        # Expect the worst of them: as much slower as the clock is lower, and no energy saved.
+        gpu = self.recordings[0].launch.gpu
+        x = positions(curves.settings, [gpu.top(axis) for axis in AXES])
+        slower = np.exp((x - x[curves.baseline]).max(axis=1).clip(0))
+
+        def worst(values: Array) -> Array:
+            return np.where(rare[:, None], values[..., [curves.baseline]] * slower, values)
+
+        return replace(
+            curves,
+            time_s=worst(curves.time_s),
+            energy_j=worst(curves.energy_j),
+            time_draws_s=worst(curves.time_draws_s),
+            energy_draws_j=worst(curves.energy_draws_j),
+        )
+
+    def _check(self) -> None:
+        evidence = self.evidence
+        locks = np.array([setting.core_mhz or np.nan for setting in evidence.settings])
+        achieved = evidence.achieved["achieved_core_mhz"].astype(float)
+        lock = pd.Series(locks[achieved.index % len(locks)], achieved.index)
+        lowest_mhz = achieved[lock.notna()].min()
+        below = lock < 0.97 * lowest_mhz
+        if below.any() and self.timing.lag_s is None:  # no lock was ever seen to act
+            raise ignored_lock_error(lock[below].min(), lowest_mhz)
+        if self.rare.all():
+            raise TooLittleError(
+                "Fewer than two settings were measured before the application ended."
+            )
+        if self.model.power is None:
+            raise TooLittleError(
+                "The GPU's energy is unknown: neither its energy counter nor its power reading "
+                "moved while it was measured. `dvfs doctor` shows what its sensors do."
+            )
+
+    @cached_property
+    def order(self) -> Order:
+        order = observe_order(self.typical, self.evidence, self.model, self.timing)
+        default_s = self.curves.time_s[:, self.curves.baseline]
+        overlap_s = self.drain_share * float(self.stretches @ default_s)
+        boundaries = max(sum(each.times for each in order.transitions), 1)
+        return replace(order, overlap_s=overlap_s, stall_s=overlap_s / boundaries)
+
+    @cached_property
+    def drain_share(self) -> float:
+        """Of the time at the default, what waiting for the GPU at every boundary adds."""
+        windows = self.windows.dropna(subset="time_s")
+        default = windows[[each.settings() == {DEFAULT} for each in windows["schedule"]]]
+        drained, plain = (default[default["drained"] == value] for value in (True, False))
+        if drained.empty or plain.empty:
+            return 0.0
+        # Against the drained windows on either side, so that drift cancels.
+        beside_s = np.interp(plain.index, drained.index, drained["time_s"])
+        return float(np.clip(1 - np.median(plain["time_s"] / beside_s), 0, 0.9))
+
+    @property
+    def pooled_names(self) -> list[str]:
+        """Those that count as OTHER."""
+        functions = set(self.evidence.functions)
+        names = self.typical.timeline.names if OTHER in functions else []
+        return [name for name in names if name not in functions and name != NO_REGION]

@@ -1,0 +1,189 @@
+"""Time and energy for each function and requested setting: the rows of profile.csv."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dvfs.attribution.clocks import conditions, usual_conditions
+from dvfs.attribution.curves import Model, only_cells
+from dvfs.attribution.evidence import Evidence
+from dvfs.attribution.recording import (
+    MAX_CELLS,
+    Recording,
+    independent_powers,
+    largest,
+    power_equations,
+)
+from dvfs.attribution.regression import Fit, Term, indicator, regress
+from dvfs.attribution.timeline import cut
+from dvfs.settings import AXES, OTHER, Schedule, Setting
+from dvfs.trace.reader import Array
+
+Z95 = 1.96
+INSEPARABLE = 0.15  # standard deviation of log power
+OFF_CURVE = 0.1  # how far, in log rate, a measured point is free to lie from its curve
+MAX_UNMETERED = 0.05  # of the time, beyond which the total energy is unknown
+
+
+@dataclass(frozen=True)
+class LaunchProfile:
+    table: pd.DataFrame
+    time_s: float
+    energy_j: float | None
+
+
+def _table(
+    functions: list[str],
+    settings: list[Setting],
+    time_s: Array,
+    power_w: Array,
+    time_sd: Array,
+    power_sd: Array,
+    calls: Array,
+    measured_calls: Array,
+) -> pd.DataFrame:
+    """The deviations are relative. Error bars are half the width of a 95% interval."""
+    axes = pd.DataFrame(settings, columns=list(AXES), dtype=float)
+    energy_j = time_s * power_w
+    return pd.DataFrame(
+        {
+            "function": functions,
+            **{axis: axes[axis].astype("Int64") for axis in AXES[:2]},
+            "power_limit_w": axes["power_limit_w"],
+            "time_s": time_s,
+            "energy_j": energy_j,
+            "calls": calls,
+            "measured_calls": measured_calls,
+            "time_error_s": Z95 * time_sd * time_s,
+            "energy_error_j": Z95 * np.hypot(time_sd, power_sd) * energy_j,
+            "power_w": power_w,
+            "edp_js": time_s * energy_j,
+        }
+    )
+
+
+def _partners(fit: Fit, seconds: Array, limit: float) -> Array:
+    """For each cell whose power is unclear, the cell that it trades energy with; else -1."""
+    partner = np.full(len(seconds), -1)
+    unclear = np.flatnonzero(np.linalg.norm(fit.root, axis=1) > limit)
+    trade = (fit.root[unclear] @ fit.root.T) * seconds
+    trade[np.arange(len(unclear)), unclear] = 0
+    partner[unclear] = np.where(trade.min(axis=1, initial=0) < 0, trade.argmin(axis=1), -1)
+    return partner
+
+
+def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:
+    """Of a launch under one schedule. Every call counts, the first included."""
+    timeline, meter = recording.timeline, recording.meter
+    names, lengths_s = timeline.names, timeline.lengths_s
+    spent_s, stretches = timeline.total(lengths_s), np.maximum(timeline.total(), 1)
+    calls = np.maximum(timeline.calls, 1)
+    mean_s = np.maximum(spent_s / stretches, 1e-12)
+    squares = timeline.total((lengths_s / mean_s[timeline.function] - 1) ** 2)
+    time_sd = np.sqrt(squares / np.where(stretches > 1, stretches - 1, np.nan) / stretches)
+
+    cell = largest(spent_s, MAX_CELLS)
+    after = cell.max() + 1  # the last step of the counter reaches beyond the application
+    power_w, power_sd = np.full((2, len(names)), np.nan)
+    together = [""] * len(names)
+    if meter:
+        edges_s = np.append(timeline.edges_s, max(meter.end_s[-1], recording.duration_s))
+        before = edges_s[0] > meter.start_s[0]  # and its first may begin before a measured block
+        edges_s = np.insert(edges_s, 0, meter.start_s[0] if before else edges_s[0])
+        pieces_s, (segment, part) = cut(edges_s, meter.edges_s)
+        of_segment = np.concatenate([[after + 1], cell[timeline.function], [after]])
+        equations, _ = power_equations(meter, part, of_segment[segment], pieces_s, after + 2)
+        fit = regress(equations, *independent_powers(equations))
+        seen_s = equations.seconds.sum(axis=0)
+        power_w = np.where(seen_s > 0, np.exp(fit.log_rate), np.nan)[cell]
+        power_sd = np.linalg.norm(fit.root, axis=1)[cell]
+        name_of_cell = {**dict(zip(cell.tolist(), names, strict=True)), MAX_CELLS: OTHER}
+        seen_s[after:] = 0
+        partner = np.where(cell == MAX_CELLS, cell, _partners(fit, seen_s, INSEPARABLE)[cell])
+        together = [name_of_cell.get(other, "") for other in partner.tolist()]
+
+    metered = np.isfinite(power_w)
+    metered_s = spent_s[metered].sum()
+    energy_j = None
+    if metered_s > (1 - MAX_UNMETERED) * recording.duration_s:
+        energy_j = float((power_w * spent_s)[metered].sum() * recording.duration_s / metered_s)
+
+    paths = {path[-1]: path for path in timeline.path_s}
+    settings = [schedule.setting_of(paths.get(name, (name,))) for name in names]
+    # Where the GPU was not waited for, a region's own clock says nothing of the GPU's work.
+    finished = np.arange(len(lengths_s)) < len(lengths_s) - 1
+    inexact_s = timeline.total(lengths_s * (~timeline.exact & finished))
+    time_s = np.where(inexact_s <= 0.1 * spent_s, spent_s / calls, np.nan)
+    table = _table(names, settings, time_s, power_w, np.nan_to_num(time_sd), power_sd, calls, calls)
+    table["time_error_s"] = table["time_error_s"].where(np.isfinite(time_sd))
+    sample = slice(None, None, len(lengths_s) // 200_000 * 2 + 1)  # clocks are polled more rarely
+    middle_s = timeline.edges_s[:-1] + lengths_s / 2
+    spent = conditions(
+        recording.launch, timeline.function[sample], middle_s[sample], lengths_s[sample]
+    )
+    table = table.join(usual_conditions(spent)).assign(together_with=together)
+    table = _with_inclusive(table, recording)[spent_s > 0]
+    order = np.argsort(-spent_s[spent_s > 0], kind="stable")
+    return LaunchProfile(table.iloc[order].reset_index(drop=True), recording.duration_s, energy_j)
+
+
+def _with_inclusive(table: pd.DataFrame, recording: Recording) -> pd.DataFrame:
+    """A call together with the regions inside it."""
+    power_w = dict(zip(table["function"], table["power_w"], strict=True))
+    time_s: Counter[str] = Counter()
+    energy_j: Counter[str] = Counter()
+    for path, seconds in recording.timeline.path_s.items():
+        time_s.update(dict.fromkeys(path, seconds))
+        energy_j.update(dict.fromkeys(path, seconds * power_w[path[-1]] if seconds else 0))
+    calls = table["calls"].where(table["time_s"].notna())
+    shared = {name for members in recording.timeline.joints.values() for name in members}
+    own = table["function"].where(~table["function"].isin(shared))
+    return table.assign(
+        inclusive_time_s=table["function"].map(dict(time_s)).astype(float) / calls,
+        inclusive_energy_j=own.map(dict(energy_j)).astype(float) / calls,
+    )
+
+
+def profile_exploration(
+    evidence: Evidence, model: Model, calls: Array, stretches: Array
+) -> pd.DataFrame:
+    """Measured points, with the drift taken out. `calls` and `stretches` are of one launch."""
+    cells = model.cells
+    free = [Term(indicator(np.arange(len(cells)), len(cells)), OFF_CURVE, learned=False)]
+    counted = only_cells(evidence.speed.equations, cells)
+    speed = regress(counted, model.speed.log_rate, free, like=model.speed)
+    function, setting = np.divmod(cells, len(evidence.settings))
+    power_w, power_sd = np.full((2, len(cells)), np.nan)
+    together = [""] * len(cells)
+    if model.power:
+        metered = only_cells(evidence.power.equations, cells)
+        power = regress(metered, model.power.log_rate, free, like=model.power)
+        seen_s = metered.seconds.sum(axis=0)
+        power_w = np.where(seen_s > 0, np.exp(power.log_rate), np.nan)
+        # Take the prior's share out again, or a point that was barely seen would look certain.
+        variance = (power.root**2).sum(axis=1)
+        power_sd = np.maximum(1 / variance - OFF_CURVE**-2, 4) ** -0.5
+        partner = _partners(power, seen_s, (INSEPARABLE**-2 + OFF_CURVE**-2) ** -0.5)
+        together = [
+            evidence.functions[function[other]] if other >= 0 and function[other] != own else ""
+            for own, other in zip(function, partner, strict=True)
+        ]
+
+    shares = (counted.seconds * (1 / counted.seconds.sum(axis=1))[:, None]).tocsc()
+    per_call = (stretches / calls)[function]
+    table = _table(
+        [evidence.functions[index] for index in function],
+        [evidence.settings[index] for index in setting],
+        np.exp(-speed.log_rate) * per_call,
+        power_w,
+        np.linalg.norm(speed.root, axis=1),
+        power_sd,
+        calls[function],
+        np.maximum(np.round(counted.amounts @ shares / per_call), 1).astype(int),
+    )
+    table = table.set_index(cells).join(evidence.achieved).assign(together_with=together)
+    # The first moments of a call can still run at the last setting. Those are no measurement.
+    requested: Array = shares.max(axis=0).toarray().ravel() > 0.5
+    return table[requested].reset_index(drop=True)

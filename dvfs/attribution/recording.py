@@ -1,0 +1,86 @@
+"""One launch, with what ran when, the settings in force and the energy that was metered."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from dvfs.attribution.clocks import InForce, settings_in_force
+from dvfs.attribution.meter import Meter, meters
+from dvfs.attribution.regression import Equations, Term, indicator, regress
+from dvfs.attribution.timeline import Timeline, build_timeline, cut
+from dvfs.trace.reader import Array, Launch
+
+POWER_SPREAD = 0.5  # prior standard deviation of log power between functions
+MAX_CELLS = 300
+
+
+@dataclass(frozen=True)
+class Recording:
+    launch: Launch
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return build_timeline(self.launch)
+
+    @cached_property
+    def in_force(self) -> InForce:
+        return settings_in_force(self.launch)
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.timeline.edges_s[-1])
+
+    @cached_property
+    def meter(self) -> Meter | None:
+        found = meters(self.launch, self.duration_s) if self.duration_s else []
+        return min(found, key=self._misfit) if len(found) > 1 else next(iter(found), None)
+
+    def _misfit(self, meter: Meter) -> float:
+        """The span that a power reading really covers is the one that explains it best."""
+        timeline = self.timeline
+        lengths_s, (segment, switch, part) = cut(
+            timeline.edges_s, self.in_force.edges_s, meter.edges_s
+        )
+        _, setting = np.unique(list(map(str, self.in_force.settings)), return_inverse=True)
+        pairs = timeline.function[segment] * (setting.max() + 1) + setting[switch]
+        cell = largest(np.bincount(pairs, lengths_s), MAX_CELLS)[pairs]
+        equations, _ = power_equations(meter, part, cell, lengths_s, cell.max() + 1)
+        if not len(equations.amounts):
+            return np.inf
+        return regress(equations, *independent_powers(equations)).misfit
+
+    @cached_property
+    def window_of_segment(self) -> Array:
+        """-1 for segments in no window."""
+        spans_s = [
+            edge for window in self.launch.windows for edge in (window.start_s, window.end_s)
+        ]
+        edges_s = self.timeline.edges_s
+        part = np.searchsorted(spans_s, (edges_s[:-1] + edges_s[1:]) / 2, "right") - 1
+        return np.where(part % 2 == 0, part // 2, -1)
+
+
+def largest(totals: Array, limit: int) -> Array:
+    """Number the items from the largest down. All beyond the limit share the last number."""
+    return np.minimum(np.argsort(np.argsort(-totals, kind="stable")), limit)
+
+
+def power_equations(
+    meter: Meter, part: Array, cell: Array, lengths_s: Array, cells: int
+) -> tuple[Equations, Array]:
+    """One for each of the meter's intervals that the given pieces fill; and which those are."""
+    inside = (part >= 0) & (part % 2 == 0)
+    shape = (len(meter.energy_j), cells)
+    seconds = sparse.csr_array((lengths_s[inside], (part[inside] // 2, cell[inside])), shape=shape)
+    kept = np.flatnonzero(seconds.sum(axis=1) > 0.999 * (meter.end_s - meter.start_s))
+    return Equations(seconds[kept], meter.energy_j[kept], np.zeros(len(kept), int), True), kept
+
+
+def independent_powers(equations: Equations) -> tuple[Array, list[Term]]:
+    """A prior that knows only that a GPU's power stays within a few times its mean."""
+    cells = equations.seconds.shape[1]
+    mean_w = equations.amounts.sum() / equations.seconds.sum()
+    own = Term(indicator(np.arange(cells), cells), POWER_SPREAD, learned=False)
+    return np.full(cells, np.log(mean_w)), [own]

@@ -1,0 +1,252 @@
+"""The commands and their options."""
+
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Exit, Option
+
+from dvfs.errors import DvfsError
+
+cli = typer.Typer(
+    help="Find the GPU clocks that save the most energy for each function, and apply them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def option(metavar: str, text: str, **more: int) -> object:
+    return Option(metavar=metavar, help=text, **more)  # type: ignore[call-overload]
+
+
+APP = option("FILE", "A Python file or an executable. Its own arguments follow --.")
+App = Annotated[str, APP]
+AppArguments = Annotated[list[str] | None, Argument(metavar="[-- ARGUMENTS]", hidden=True)]
+PolicyFile = Annotated[Path, option("FILE", "A policy.json, or a result folder with one.")]
+Out = Annotated[
+    Path | None, option("DIR", "The result folder. [default: a new one in dvfs-results/]")
+]
+Device = Annotated[
+    str | None,
+    option("GPU", "An index, UUID or PCI address, or sim:a100. [default: the application's]"),
+]
+Force = Annotated[bool, Option("--force", help="Go ahead on a GPU that looks busy or locked.")]
+Objective = Annotated[str | None, option("NAME", "edp, ed2p or energy. [default: edp]")]
+MaxSlowdown = Annotated[
+    str | None, option("PERCENT", "Such as 2%. Alone, it means least energy within that.")
+]
+HostPower = Annotated[
+    str | None, option("WATTS", "What the host draws for this GPU, counted as energy.")
+]
+Scope = Annotated[
+    str | None, option("gpu|auto", "gpu counts the GPU's energy alone. [env: DVFS_SCOPE]")
+]
+Budget = Annotated[str | None, option("TIME", "Stop exploring after this long, such as 10m.")]
+MaxLaunches = Annotated[int, option("N", "Launch the application at most this often.", min=1)]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dvfs {version('dvfs')}")
+        raise Exit
+
+
+@cli.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+@cli.command()
+def doctor(device: Device = None) -> None:
+    """Show what this machine can measure and set. It only reads."""
+    from dvfs.cli import upkeep
+
+    raise Exit(upkeep.doctor(device))
+
+
+@cli.command()
+def measure(
+    app: App, arguments: AppArguments = None, device: Device = None, out: Out = None
+) -> None:
+    """Measure time and energy per function. It sets nothing."""
+    from dvfs.cli import once
+
+    raise Exit(once.measure([app, *(arguments or [])], device, out))
+
+
+def explore(
+    context: typer.Context,
+    app: Annotated[str | None, APP] = None,
+    arguments: AppArguments = None,
+    freqs: Annotated[
+        str | None, option("MHZ", "Core clocks: LO:HI[:STEP] or a list. [default: the upper range]")
+    ] = None,
+    mem_freqs: Annotated[str | None, option("MHZ", "Memory clocks, in the same form.")] = None,
+    power_limits: Annotated[str | None, option("WATTS", "Power limits, in the same form.")] = None,
+    ecc: Annotated[
+        str | None, option("on,off", "Measure both ECC modes, with a reboot between.")
+    ] = None,
+    param: Annotated[
+        list[str] | None, option("NAME=a,b", "Try these values of the application's --NAME.")
+    ] = None,
+    objective: Objective = None,
+    max_slowdown: MaxSlowdown = None,
+    host_power: HostPower = None,
+    scope: Scope = None,
+    budget: Budget = None,
+    max_launches: MaxLaunches = 12,
+    repeats: Annotated[
+        int, option("N", "sweep: how often to measure each setting.", min=1, max=100)
+    ] = 2,
+    sampler: Annotated[
+        str, option("NAME", "tune: model, or Optuna's tpe, nsga2, nsga3, gp, qmc, random.")
+    ] = "model",
+    seed: Annotated[int, option("N", "Of the order of trials.", min=0, max=2**31)] = 0,
+    resume: Annotated[Path | None, option("DIR", "Carry on with this result folder.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Change the ECC mode without asking.")] = False,
+    device: Device = None,
+    force: Force = False,
+    out: Out = None,
+) -> None:
+    from dvfs.cli import explore, values
+    from dvfs.goal import Goal
+    from dvfs.settings import AXES
+    from dvfs.trace.folder import Run
+
+    command = str(context.info_name)
+    goal = partial(
+        values.parse_goal,
+        objective=objective,
+        max_slowdown=max_slowdown,
+        host_power=host_power,
+        scope=scope,
+    )
+    limits = explore.Limits(
+        max_launches, values.parse_budget(budget) if budget else None, force, yes
+    )
+    axes = dict(zip(AXES, (freqs, mem_freqs, power_limits), strict=True))
+    wanted = {
+        axis: values.parse_axis(text, axis) for axis, text in axes.items() if text is not None
+    }
+    words, params = [app, *(arguments or [])] if app else [], values.parse_params(param or [])
+    modes = values.parse_ecc(ecc) if ecc else set()
+    run = Run(
+        command,
+        words,
+        device,
+        goal=goal(Goal()),
+        params=params,
+        repeats=repeats,
+        sampler=sampler,
+        seed=seed,
+    )
+    if resume:
+        raise Exit(explore.resume(run, wanted, resume, goal, limits))
+    if not app:
+        raise DvfsError("Name the application with --app, or a result folder with --resume.")
+    raise Exit(explore.start(run, wanted, modes, out, limits))
+
+
+cli.command("sweep", help="Measure every setting, then plan.")(explore)
+cli.command("tune", help="Find the policy with the fewest measurements, in one launch.")(explore)
+
+
+@cli.command()
+def plan(
+    source: Annotated[Path, Argument(metavar="DIR|TABLE.csv", help="A result folder or a table.")],
+    objective: Objective = None,
+    max_slowdown: MaxSlowdown = None,
+    host_power: HostPower = None,
+    scope: Scope = None,
+    switch_ms: Annotated[
+        float | None, option("MS", "Time lost at each switch.", min=0, max=10**6)
+    ] = None,
+    raw: Annotated[
+        bool, Option("--raw", help="Take a table's figures as exact: no smoothing.")
+    ] = False,
+    out: Out = None,
+) -> None:
+    """Choose again from stored measurements. It needs no GPU."""
+    from dvfs.cli import replan, values
+
+    goal = partial(
+        values.parse_goal,
+        objective=objective,
+        max_slowdown=max_slowdown,
+        host_power=host_power,
+        scope=scope,
+    )
+    raise Exit(replan.plan(source, goal, None if switch_ms is None else switch_ms / 1e3, raw, out))
+
+
+@cli.command()
+def run(
+    app: App,
+    policy: PolicyFile,
+    arguments: AppArguments = None,
+    device: Device = None,
+    force: Force = False,
+    out: Out = None,
+) -> None:
+    """Run the application under a policy."""
+    from dvfs.cli import once
+
+    raise Exit(once.run_policy([app, *(arguments or [])], policy, device, out, force))
+
+
+@cli.command()
+def verify(
+    app: App,
+    policy: PolicyFile,
+    arguments: AppArguments = None,
+    rounds: Annotated[
+        int, option("N", "How often to measure each of the three.", min=1, max=10_000)
+    ] = 6,
+    budget: Budget = None,
+    max_launches: MaxLaunches = 12,
+    device: Device = None,
+    force: Force = False,
+    out: Out = None,
+) -> None:
+    """Measure a policy against the default and the best single setting."""
+    from dvfs.cli import explore, values
+
+    limits = explore.Limits(max_launches, values.parse_budget(budget) if budget else None, force)
+    raise Exit(explore.verify([app, *(arguments or [])], policy, device, rounds, out, limits))
+
+
+@cli.command()
+def restore(
+    device: Device = None,
+    force: Annotated[
+        bool, Option("--force", help="Reset clocks and power limit, whoever set them.")
+    ] = False,
+) -> None:
+    """Undo what a killed run left behind."""
+    from dvfs.cli import upkeep
+
+    raise Exit(upkeep.restore(device, force))
+
+
+def main() -> None:
+    try:
+        cli(prog_name="dvfs")
+    except DvfsError as error:
+        from dvfs.report.text import printable
+
+        print(f"dvfs: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

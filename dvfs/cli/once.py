@@ -1,0 +1,67 @@
+"""`measure` and `run`: one launch under one schedule."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dvfs.agent.job import MEASURING, Job, probe_for
+from dvfs.cli.target import Target, find_target, say
+from dvfs.errors import DvfsError
+from dvfs.link import Message
+from dvfs.policy import read_policy
+from dvfs.search.launcher import Ending, ProcessLauncher
+from dvfs.settings import DEFAULT, NO_REGION, Trial
+from dvfs.trace.folder import ResultFolder, Run
+
+
+def measure(words: list[str], device: str | None, out: Path | None) -> int:
+    target = find_target(words, device, controls=False)
+    run = Run("measure", words, target.device)
+    return _launch(target, run, out, Job(schedule=MEASURING), {}).exit_status()
+
+
+def run_policy(
+    words: list[str], path: Path, device: str | None, out: Path | None, force: bool
+) -> int:
+    policy = read_policy(path)
+    schedule = policy.schedule()
+    probe = probe_for(schedule.settings())
+    target = find_target(words, device, controls=probe != DEFAULT)
+    run = Run("run", words, target.device, policy=policy.to_json())
+    everywhere = NO_REGION in policy.functions
+    job = Job(
+        schedule=schedule, probe=probe, policy=str(path), force=force, whole_launch=everywhere
+    )
+    return _launch(target, run, out, job, policy.params).status  # the job's result is what counts
+
+
+def _tell_faults(message: Message) -> None:
+    if "fault" in message:
+        say(f"{message['fault']} The application goes on at the default.")
+
+
+def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[str, str]) -> Ending:
+    folder = ResultFolder.create(out, run)
+    try:
+        trace = folder.new_launch(params, Trial(job.schedule, run.command))
+        job = replace(job, trace=str(trace), device=target.device)
+        ending = ProcessLauncher(target.words)(job, params, _tell_faults)
+    except DvfsError:
+        folder.discard_if_unused()
+        raise
+
+    # Only now, so that the application does not wait for these imports.
+    from dvfs.cli.finish import show_ending
+    from dvfs.report.terminal import Terminal
+    from dvfs.results import Results
+
+    terminal = Terminal()
+    try:
+        folder.end_launch(ending.exit_status())
+        results = Results(folder)
+        terminal.summary(results.summary)
+        results.save()
+        terminal.line(f"Results: {folder.shown}")
+    except DvfsError as error:
+        ending.faults.append(str(error))
+    show_ending(terminal, ending)
+    return ending

@@ -1,0 +1,115 @@
+"""Options as people type them."""
+
+import os
+import re
+from dataclasses import replace
+
+from dvfs.errors import DvfsError
+from dvfs.goal import TIME_EXPONENTS, Goal
+from dvfs.search.space import OPTIONS, Span, Wanted
+
+NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+)"
+CLOCK_UNITS = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
+POWER_UNITS = {"": 1.0, "w": 1.0, "kw": 1e3}
+TIME_UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _split(text: str) -> tuple[float, str]:
+    found = re.fullmatch(rf"\s*{NUMBER}\s*([a-z%]*)\s*", text.lower(), re.ASCII)
+    if found is None:
+        raise KeyError(text)
+    return float(found[1]), found[2]
+
+
+def parse_axis(text: str, axis: str) -> Wanted:
+    is_power = axis == "power_limit_w"
+    units = POWER_UNITS if is_power else CLOCK_UNITS
+    ends = re.split(r":|-|–|\.\.", text)
+    try:
+        parts = [
+            _split(part) for part in (ends if len(ends) > 1 else re.split("[,;]", text.strip(" ,")))
+        ]
+        shared = next((unit for _, unit in reversed(parts) if unit), "")  # as in 1.0-1.4GHz
+        values = [number * units[unit or (shared if number < 10 else "")] for number, unit in parts]
+        if len(ends) <= 3 and all(values):
+            return Span(*values) if len(ends) > 1 else values
+    except KeyError:
+        pass
+    example = "150:300:50 or 200,250, in W" if is_power else "1005:1410:45 or 1005,1200, in MHz"
+    raise DvfsError(
+        f"Cannot read {OPTIONS[axis]} {text!r}. Write LO:HI[:STEP] or a list, such as {example}."
+    )
+
+
+def parse_slowdown(text: str) -> float:
+    try:
+        number, unit = _split(text.replace(",", "."))
+        if unit == "%":
+            return number / 100
+        if not unit and number < 0.2:
+            return number
+        if not unit:
+            raise DvfsError(
+                f"--max-slowdown {text} could mean {number:g}% or {number * 100:g}%. "
+                "Write it with the percent sign."
+            )
+    except KeyError:
+        pass
+    raise DvfsError(f"Cannot read --max-slowdown {text!r}. Write a percentage, such as 2%.")
+
+
+def parse_budget(text: str) -> float:
+    try:
+        parts = [_split(part) for part in re.split(r"(?<=[a-zA-Z])\s*(?=\d)", text)]
+        if seconds := sum(number * TIME_UNITS[unit] for number, unit in parts):
+            return seconds
+    except KeyError:
+        pass
+    raise DvfsError(f"Cannot read --budget {text!r}. Give it a unit, as in 90s, 10m or 1h30m.")
+
+
+def parse_params(options: list[str]) -> dict[str, list[str]]:
+    params = {}
+    for option in options:
+        name, _, listed = option.partition("=")
+        name, values = name.strip().lstrip("-"), [value.strip() for value in listed.split(",")]
+        if not name or not all(values) or name in params:
+            raise DvfsError(f"Cannot use --param {option!r}. Write NAME=a,b,c, once for each name.")
+        params[name] = list(dict.fromkeys(values))
+    return params
+
+
+def parse_ecc(text: str) -> set[bool]:
+    words = {word.strip().lower() for word in text.split(",")}
+    if not words <= {"on", "off"}:
+        raise DvfsError(f"Cannot read --ecc {text!r}. Write on,off.")
+    return {word == "on" for word in words}
+
+
+def parse_goal(
+    earlier: Goal,
+    objective: str | None,
+    max_slowdown: str | None,
+    host_power: str | None,
+    scope: str | None,
+) -> Goal:
+    """An objective or a limit replaces both of the earlier ones."""
+    goal = earlier
+    if objective or max_slowdown:
+        objective = (objective or "energy").lower()
+        if objective not in TIME_EXPONENTS:
+            raise DvfsError(f"There is no objective {objective!r}. Choose edp, ed2p or energy.")
+        limit = parse_slowdown(max_slowdown) if max_slowdown else None
+        goal = replace(goal, objective=objective, max_slowdown=limit)
+    if host_power:
+        try:
+            number, unit = _split(host_power)
+            goal = replace(goal, host_power_w=number * POWER_UNITS[unit])
+        except KeyError:
+            raise DvfsError(
+                f"Cannot read --host-power {host_power!r}. Write watts, such as 150."
+            ) from None
+    scope = (scope or os.environ.get("DVFS_SCOPE") or "auto").lower()
+    if scope not in ("auto", "gpu"):
+        raise DvfsError(f"There is no scope {scope!r} (--scope or DVFS_SCOPE). Choose gpu or auto.")
+    return replace(goal, host_power_w=0.0) if scope == "gpu" else goal

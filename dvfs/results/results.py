@@ -1,0 +1,183 @@
+"""Everything that follows from a result folder, computed when first asked for."""
+
+import json
+import os
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from dvfs.attribution.exploration import TooLittleError
+from dvfs.attribution.profile import LaunchProfile, profile_launch
+from dvfs.attribution.recording import Recording
+from dvfs.attribution.windows import measure_windows
+from dvfs.errors import DvfsError
+from dvfs.policy import Policy
+from dvfs.results.choice import Choice, figures
+from dvfs.results.variants import Variant, best_variant, split_variants
+from dvfs.tables.files import read_table, write_table
+from dvfs.trace.folder import ResultFolder, write_whole
+from dvfs.trace.reader import read_launches
+
+if TYPE_CHECKING:
+    import optuna
+
+TABLE_FILE = "profile.csv"
+
+
+def load(path: str | os.PathLike[str]) -> "Results":
+    """Open a result folder. It works on one that is still growing, or was left by a crash."""
+    return Results(ResultFolder.open(Path(path)))
+
+
+class Results:
+    def __init__(self, folder: ResultFolder) -> None:
+        self.folder, self.run = folder, folder.run
+        self.recordings = [Recording(launch) for launch in read_launches(folder)]
+        self.explores = bool(self.run.settings)
+
+    def __repr__(self) -> str:
+        return f"<dvfs results of {self.run.command} in {self.folder.shown}>"
+
+    @property
+    def simulated(self) -> bool:
+        if self.run.table:
+            return "source" in self.profile
+        return any(recording.launch.gpu.simulated for recording in self.recordings)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        """One for each combination of `--param` values and ECC mode."""
+        return split_variants(self.recordings, self.run) if self.explores else []
+
+    @cached_property
+    def variant(self) -> Variant:
+        """The one that the policy is for."""
+        if not self.variants:
+            raise TooLittleError("The application never started, so nothing was measured.")
+        return best_variant(self.variants)
+
+    @cached_property
+    def choice(self) -> Choice:
+        if self.run.table:
+            return Choice.from_table(self.profile, self.run)
+        if not self.explores:
+            raise DvfsError(
+                f"{self.folder.shown} holds the results of `dvfs {self.run.command}`, which does "
+                "not explore settings. A plan needs those of `dvfs sweep` or `dvfs tune`."
+            )
+        return self.variant.choice
+
+    @cached_property
+    def no_plan(self) -> str | None:
+        """Why there is no front and no policy; None if there is."""
+        try:
+            _ = self.choice
+        except DvfsError as error:
+            return str(error)
+        return None
+
+    @cached_property
+    def whole(self) -> LaunchProfile:
+        """The first launch, taken as one measurement."""
+        if not self.recordings:
+            raise DvfsError(f"{self.folder.shown} holds no launch of an application.")
+        recording = self.recordings[0]
+        return profile_launch(recording, recording.launch.record.trial.schedule)
+
+    @property
+    def total_time_s(self) -> float:
+        return self.whole.time_s
+
+    @property
+    def total_energy_j(self) -> float | None:
+        return self.whole.energy_j
+
+    @cached_property
+    def profile(self) -> pd.DataFrame:
+        """One row for each function and requested setting, with means per call."""
+        if self.run.table:
+            return read_table(self.folder.path / TABLE_FILE)
+        if self.explores and any(recording.launch.windows for recording in self.recordings):
+            try:
+                return self.variant.exploration.profile
+            except TooLittleError:
+                pass
+        if self.explores or self.run.command == "verify":
+            unswitched = self.recordings and len(self.recordings[0].in_force.settings) == 1
+            return self.whole.table if unswitched else self.whole.table.iloc[:0]
+        return self.whole.table
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The fitted time and energy of one call, for each function at every setting."""
+        curves, exploration = self.choice.plan.costs.curves, self.choice.exploration
+        per_call = exploration.stretches / exploration.calls if exploration else 1.0
+        table = pd.DataFrame(curves.settings * len(curves.functions), dtype=float)
+        table.insert(0, "function", np.repeat(curves.functions, len(curves.settings)))
+        table["time_s"] = (curves.time_s.T * per_call).T.ravel()
+        table["energy_j"] = (curves.energy_j.T * per_call).T.ravel()
+        table["is_baseline"] = table.index % len(curves.settings) == curves.baseline
+        return table.dropna(subset="time_s").reset_index(drop=True)
+
+    @cached_property
+    def front(self) -> pd.DataFrame:
+        """The Pareto front of whole schedules, the fastest first."""
+        return pd.DataFrame(
+            {
+                "time_s": each.time_s,
+                "energy_j": each.energy_j,
+                "edp_js": each.time_s * each.energy_j,
+            }
+            | figures(each)
+            for each in self.choice.plan.front
+        )
+
+    @cached_property
+    def policy(self) -> Policy:
+        return replace(self.choice.policy(self.choice.plan.best), simulated=self.simulated)
+
+    def policy_at(self, row: int) -> Policy:
+        """For a row of `front`. Its `to_text()` is a policy.json."""
+        return replace(self.choice.policy(self.choice.plan.front[row]), simulated=self.simulated)
+
+    def apply_command(self, policy: Path) -> list[str]:
+        app, *arguments = self.run.app or ["APP"]
+        device = ["--device", self.run.device] if self.run.device else []
+        words = ["dvfs", "run", "--app", app, "--policy", str(policy), *device]
+        return [*words, "--", *arguments] if arguments else words
+
+    @cached_property
+    def windows(self) -> pd.DataFrame:
+        """Each trial as it was measured, with the time and energy of one step."""
+        if self.explores and self.variants:
+            return self.variant.exploration.windows
+        return measure_windows(self.recordings)
+
+    @cached_property
+    def study(self) -> "optuna.Study":
+        """A copy in memory, made from the trace."""
+        from dvfs.search.study import study_in_memory
+
+        if not self.explores:
+            raise DvfsError("Only `dvfs sweep` and `dvfs tune` make an Optuna study.")
+        return study_in_memory(self.variants, self.run)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        from dvfs.results.summary import summarise
+
+        return summarise(self)
+
+    def save(self) -> None:
+        path = self.folder.path
+        if not self.run.table:
+            write_table(self.profile, path / TABLE_FILE, self.simulated)
+        if self.no_plan is None:
+            write_whole(path / "policy.json", self.policy.to_text())
+        text = json.dumps(self.summary, indent=2, ensure_ascii=False, allow_nan=False)
+        write_whole(path / "summary.json", text + "\n")

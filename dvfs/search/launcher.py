@@ -1,0 +1,143 @@
+"""Run the application once beside an agent, and leave the GPU as it was. Standard library only."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from dvfs.agent.client import Agent
+from dvfs.agent.job import Job
+from dvfs.devices.select import visible_gpus
+from dvfs.errors import DvfsError
+from dvfs.guardian.keeper import recover
+from dvfs.link import Message
+from dvfs.runtime.layout import SESSION_VARIABLE
+
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # schedulers ask for a checkpoint with these
+FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+
+Listener = Callable[[Message], Message | None]
+
+
+@dataclass
+class Ending:
+    status: int = 0  # the application's, as a shell reports it
+    signal: int | None = None  # that dvfs itself received
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def is_clean(self) -> bool:
+        return not self.exit_status()
+
+    def exit_status(self) -> int:
+        return self.status or (128 + self.signal if self.signal else int(bool(self.faults)))
+
+
+class Launcher(Protocol):
+    def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
+        """`listen` gets each of the agent's messages, and may return a reply."""
+
+
+def with_params(words: list[str], params: dict[str, str]) -> list[str]:
+    """A value takes the place of `{NAME}`, or else is added as `--NAME VALUE`."""
+    for name, value in params.items():
+        if any(f"{{{name}}}" in word for word in words):
+            words = [word.replace(f"{{{name}}}", value) for word in words]
+        else:
+            words = [*words, f"--{name}", value]
+    return words
+
+
+@dataclass(frozen=True)
+class ProcessLauncher:
+    words: list[str]
+    directory: str | None = None
+
+    def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
+        agent, ending = Agent(job), Ending()
+        try:
+            try:
+                app = subprocess.Popen(
+                    with_params(self.words, params),
+                    env=os.environ | {SESSION_VARIABLE: agent.session},
+                    cwd=self.directory,
+                    close_fds=False,  # MPI launchers talk to their ranks through descriptors
+                )
+            except OSError as error:
+                raise DvfsError(
+                    f"Cannot start {self.words[0]}: {error.strerror}. "
+                    "--app takes a Python file or an executable."
+                ) from None
+            handlers = _forward_signals(app, agent, ending)
+            waiter = threading.Thread(target=_report_end, args=(app, agent))
+            waiter.start()
+            try:
+                _converse(agent, listen, ending)
+            finally:  # whatever went wrong on our side, the application finishes
+                _restore(agent, ending)
+                waiter.join()
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+            ending.status = app.returncode if app.returncode >= 0 else 128 - app.returncode
+        finally:
+            agent.close()
+        return ending
+
+
+def _report_end(app: subprocess.Popen[bytes], agent: Agent) -> None:
+    app.wait()
+    agent.link.send(ended=True)
+
+
+def _forward_signals(app: subprocess.Popen[bytes], agent: Agent, ending: Ending) -> dict[int, Any]:
+    def forward(number: int, _: object) -> None:
+        if number in ENDINGS:
+            ending.signal = number
+            agent.restore_now()  # first, because a scheduler's SIGKILL follows and spares nobody
+        if not (number in FROM_TERMINAL and _is_in_foreground()):  # else it has had its own
+            app.send_signal(number)
+
+    heeded = (n for n in (*ENDINGS, *PASSED_ON) if signal.getsignal(n) != signal.SIG_IGN)  # nohup
+    return {number: signal.signal(number, forward) for number in heeded}
+
+
+def _is_in_foreground() -> bool:
+    _, _, group, _, _, foreground, *_ = (
+        Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    )
+    return group == foreground
+
+
+def _converse(agent: Agent, listen: Listener, ending: Ending) -> None:
+    while message := agent.receive():
+        if "finished" in message:
+            return
+        if fault := message.get("fault") or message.get("refused"):
+            ending.faults.append(fault)
+        try:
+            if reply := listen(message):
+                agent.link.send(**reply)
+        except DvfsError as error:
+            ending.faults.append(str(error))
+            agent.restore_now()
+            agent.link.send(trials=[])
+            listen = lambda message: {"trials": []} if "need" in message else None  # noqa: E731
+    ending.faults.append(
+        "The dvfs agent was ended from outside, so the rest of the launch ran at the default and "
+        "was not recorded."
+    )
+
+
+def _restore(agent: Agent, ending: Ending) -> None:
+    agent.restore_now()
+    agent.link.hang_up()
+    try:
+        if agent.gpu_uuid and agent.gpu_uuid.startswith("GPU-"):  # the guardian may be dead too
+            recover(visible_gpus(agent.gpu_uuid)[0])
+    except DvfsError as error:
+        ending.faults.append(str(error))

@@ -1,0 +1,45 @@
+"""Measure every setting, in shuffled order, with the default among them."""
+
+import random
+from collections import Counter
+
+from dvfs.search.space import spread_out
+from dvfs.search.strategy import Progress
+from dvfs.settings import DEFAULT, Schedule, Setting, Trial
+
+DEFAULT_EVERY = 7
+
+
+class Sweep:
+    launches_once = False
+
+    def _order(self, progress: Progress) -> list[Setting]:
+        run, order = progress.run, []
+        rng = random.Random(run.seed)
+        for _ in range(run.repeats):
+            if progress.takes_launches:  # --max-launches will cut this short
+                order += spread_out(run.settings)
+                continue
+            for index, setting in enumerate(rng.sample(run.settings, len(run.settings))):
+                order += [DEFAULT, setting] if index % DEFAULT_EVERY == 0 else [setting]
+        return order if progress.takes_launches else [*order, DEFAULT]
+
+    def propose(self, progress: Progress, count: int) -> list[Trial]:
+        trials = progress.trials
+        known, covered = len(trials), Counter(each.schedule.rest for each in trials)
+        for setting in self._order(progress):
+            covered[setting] -= 1
+            if covered[setting] < 0 and len(trials) < known + count:
+                is_default = setting == DEFAULT
+                trials.append(
+                    progress.default_trial(trials)
+                    if is_default
+                    else progress.trial(setting, "sweep")
+                )
+        return trials[known:]
+
+    def expected(self, progress: Progress) -> int:
+        return len(self._order(progress))
+
+    def resting(self, progress: Progress) -> tuple[Schedule, None]:
+        return Schedule(), None

@@ -1,0 +1,42 @@
+"""Run the default, the best single setting and the policy in turns."""
+
+import random
+
+from dvfs.policy import Policy
+from dvfs.search.strategy import Progress
+from dvfs.settings import Schedule, Trial
+
+MIN_WINDOW_S = 1.5  # long enough for a counter step at either end not to matter
+MIN_WINDOW_LEADS = 30
+
+
+class Verify:
+    launches_once = False
+
+    def __init__(self, policy: Policy) -> None:
+        self.arms = {"default": Schedule(), "policy": policy.schedule()}
+        if policy.best_single is not None:
+            self.arms["single"] = Schedule(rest=policy.best_single)
+        self.min_s = max(MIN_WINDOW_S, MIN_WINDOW_LEADS * policy.switch.lead_s())
+
+    def propose(self, progress: Progress, count: int) -> list[Trial]:
+        rng, arms = random.Random(progress.run.seed), list(self.arms)
+        order = [arm for _ in range(progress.run.repeats) for arm in rng.sample(arms, len(arms))]
+        if progress.takes_launches:  # the first launch ran at the default
+            order.remove("default")
+            order.insert(0, "default")
+        left = order[sum(each.purpose in arms for each in progress.trials) :]
+        trials = [Trial(self.arms[arm], arm, self.min_s) for arm in left]
+        is_new_launch = not progress.pending and not (
+            progress.recordings and progress.recordings[-1].launch.windows
+        )
+        if trials and is_new_launch:  # the agent has to learn how long each call takes
+            trials.insert(0, Trial(self.arms["policy"], "warm-up", self.min_s))
+        return trials[:count]
+
+    def expected(self, progress: Progress) -> int:
+        warm_ups = sum(each.purpose == "warm-up" for each in progress.trials)
+        return progress.run.repeats * len(self.arms) + warm_ups
+
+    def resting(self, progress: Progress) -> tuple[Schedule, None]:
+        return Schedule(), None

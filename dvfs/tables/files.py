@@ -1,0 +1,123 @@
+"""Read and write the CSV."""
+
+import csv
+import io
+import math
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from dvfs.errors import DvfsError
+from dvfs.settings import AXES
+from dvfs.trace.folder import write_whole
+
+COLUMNS = ("function", *AXES, "time_s", "energy_j")
+MAX_BYTES, MAX_FUNCTIONS, MAX_SETTINGS, MAX_CELLS = 100_000_000, 2000, 2000, 200_000
+MAX_TITLE_LINES = 20
+SIMULATED = "SIMULATED"  # in a column named source
+FORMULA_START = re.compile(r"^(?='*[=+\-@\t\r])")  # a spreadsheet would run such a name
+GUARD = re.compile(r"^'(?='*[=+\-@\t\r])")
+NOT_SET = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
+
+
+def write_table(table: pd.DataFrame, path: Path, simulated: bool = False) -> None:
+    table = table.assign(source=SIMULATED) if simulated else table
+    names = table.columns.intersection(["function", "together_with"])
+    safe = table.assign(
+        **{name: [FORMULA_START.sub("'", text) for text in table[name]] for name in names}
+    )
+    write_whole(path, safe.to_csv(index=False, float_format="%.9g"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """The six columns and `calls`. An empty setting or energy is NaN."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(
+                f"it is larger than {MAX_BYTES // 10**6} MB. Average its repeats first"
+            )
+        table = _parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DvfsError(
+            f"Cannot read {path}: {error.strerror}. Name a result folder or a CSV table."
+        ) from None
+    except UnicodeDecodeError:
+        raise DvfsError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except (ValueError, csv.Error) as error:
+        raise DvfsError(f"Cannot use the table {path}: {error}.") from None
+    return table
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """Its line, the delimiter and the column names."""
+
+    def names(line: str, delimiter: str) -> list[str]:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return ["_".join(cell.lower().split()) for cell in cells]
+
+    tried = [
+        (number, delimiter, names(line, delimiter))
+        for number, line in enumerate(lines[:MAX_TITLE_LINES])
+        for delimiter in ",;\t"
+    ]
+    number, delimiter, header = max(
+        tried, key=lambda each: len(set(each[2]) & set(COLUMNS)), default=(0, ",", [])
+    )
+    if missing := [column for column in COLUMNS if column not in header]:
+        raise ValueError(f"it has no column {missing[0]}. The header needs {','.join(COLUMNS)}")
+    if twice := [column for column in (*COLUMNS, "calls") if header.count(column) > 1]:
+        raise ValueError(f"it has two columns named {twice[0]}. Remove one")
+    return number, delimiter, header
+
+
+def _parse(text: str) -> pd.DataFrame:
+    lines = io.StringIO(text).readlines()
+    first, delimiter, header = _find_header(lines)
+    wanted = [column for column in (*COLUMNS, "calls") if column in header]
+    places = [header.index(column) for column in wanted]
+    reader = csv.reader(lines[first + 1 :], delimiter=delimiter, skipinitialspace=True)
+    rows, is_simulated = [], False
+    for cells in reader:
+        line = first + 1 + reader.line_num
+        if not "".join(cells).strip():
+            continue
+        if len(cells) <= max(places) or "".join(cells[len(header) :]).strip():
+            raise ValueError(
+                f"row {line} has {len(cells)} cells, and the header has {len(header)}. "
+                "Complete it or remove it, and put quotes around a cell with a comma in it"
+            )
+        is_simulated |= dict(zip(header, cells, strict=False)).get("source") == SIMULATED
+        name, *numbers = (cells[place].strip() for place in places)
+        if not name:
+            raise ValueError(f"row {line} names no function. Fill it in or remove the row")
+        values = (_number(*cell, line, delimiter) for cell in zip(numbers, wanted[1:], strict=True))
+        rows.append((GUARD.sub("", name), *values))
+    if not rows:
+        raise ValueError("it has a header and no rows")
+    table = pd.DataFrame(rows, columns=wanted)
+    functions, settings = table["function"].nunique(), len(table[list(AXES)].drop_duplicates())
+    if functions > MAX_FUNCTIONS or settings > MAX_SETTINGS or functions * settings > MAX_CELLS:
+        raise ValueError(
+            f"it has {functions} functions and {settings} settings. The limits are "
+            f"{MAX_FUNCTIONS} of each and {MAX_CELLS:,} combinations, so leave some out"
+        )
+    table = table if "calls" in table else table.assign(calls=1.0)
+    return table.assign(source=SIMULATED) if is_simulated else table
+
+
+def _number(text: str, column: str, line: int, delimiter: str) -> float:
+    if text.lower() in (NOT_SET if column in AXES else [""] * (column == "energy_j")):
+        return math.nan
+    is_clock = column.endswith("_mhz")
+    plain = text.lower()
+    if re.fullmatch(r"\d{1,2}[.,\s]\d{3}", plain) and is_clock:
+        plain = re.sub(r"\D", "", plain)  # no GPU runs at 1.410 MHz
+    elif delimiter == ";" or not re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
+        plain = plain.replace(",", ".")
+    value = float(plain) if NUMBER.fullmatch(plain) else math.nan
+    if not (10 if is_clock else 1e-100) <= value < (1e6 if is_clock else 1e100):
+        kind = "a clock in MHz" if is_clock else "a positive number without unit or grouping"
+        raise ValueError(f"{column} in row {line} is {text[:40]!r}, and has to be {kind}")
+    return value
