@@ -38,6 +38,7 @@ class Policy:
     def to_json(self) -> dict[str, Any]:
         fields = {"format": FORMAT} | asdict(self)
         fields["functions"] = {name: axes._asdict() for name, axes in self.functions.items()}
+        fields["keep_current"] = list(self.keep_current)
         fields["best_single"] = self.best_single and self.best_single._asdict()
         return fields
 

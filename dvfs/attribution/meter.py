@@ -35,7 +35,7 @@ class Meter:
         def part(amounts: Array) -> Array:
             after = np.cumsum(amounts)
             sums = np.column_stack([after - amounts, after]).ravel()
-            return np.interp(end_s, self.edges_s, sums) - np.interp(start_s, self.edges_s, sums)
+            return np.diff(np.interp([start_s, end_s], self.edges_s, sums), axis=0).ravel()
 
         lengths_s = self.end_s - self.start_s
         seen = part(lengths_s) / (end_s - start_s)

@@ -228,6 +228,28 @@ def verify(
 
 
 @cli.command()
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="One result folder, or several to compare.")
+    ],
+    price: Annotated[
+        str | None, option("AMOUNT", "Of one kWh, to show the saving in money.")
+    ] = None,
+    carbon: Annotated[
+        str | None, option("AMOUNT", "CO2e of one kWh, such as 350g, to show the saving in it.")
+    ] = None,
+    perfetto: Annotated[
+        Path | None, option("FILE", "Also export the timeline, for Perfetto.")
+    ] = None,
+    out: Annotated[Path | None, option("FILE", "The page. [default: DIR/report.html]")] = None,
+) -> None:
+    """Write a report that opens offline."""
+    from dvfs.cli import reporting
+
+    raise Exit(reporting.report(folders, price, carbon, perfetto, out))
+
+
+@cli.command()
 def restore(
     device: Device = None,
     force: Annotated[

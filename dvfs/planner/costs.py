@@ -64,9 +64,8 @@ class Costs:
         curves, unowned = self.curves, self.calls - self._folding.sum(axis=0)
         time_s = unowned @ curves.time_s[:, curves.baseline]
         energy_j = unowned @ curves.energy_j[:, curves.baseline] + self.host_power_w * time_s
-        return np.array([time_s, energy_j]) - self.order.overlap_s * np.array(
-            [1, self._mean_power_w]
-        )
+        overlap_s = self.order.overlap_s
+        return np.array([time_s - overlap_s, energy_j - overlap_s * self._mean_power_w])
 
     @property
     def switches_are_free(self) -> bool:

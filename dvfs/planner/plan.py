@@ -83,7 +83,7 @@ def price_of_time(costs: Costs, goal: Goal, group: Array) -> float:
     """The price at which choosing each group's cheapest setting comes nearest to the goal."""
     totals = sum_groups(costs.totals, group)
     base_s, base_j = totals[:, :, costs.curves.baseline].sum(axis=1)
-    prices_w = np.append(0, np.geomspace(0.02, 50, 160)) * base_j / base_s
+    prices_w = np.append(1e-9, np.geomspace(0.02, 50, 160)) * base_j / base_s
     time_s, energy_j = totals[:, np.arange(totals.shape[1]), cheapest(totals, prices_w)].sum(axis=2)
     limit_s = np.inf if goal.max_slowdown is None else base_s * (1 + goal.max_slowdown)
     scores = np.where(time_s <= limit_s, goal.score(time_s, energy_j), np.inf)

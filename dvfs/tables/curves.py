@@ -64,7 +64,8 @@ def table_curves(table: pd.DataFrame, raw: bool) -> tuple[Curves, Array]:
 
     time_s, energy_j = np.exp(np.cumsum(values, axis=0))
     draws = np.exp(np.cumsum(values[..., None] + deviations, axis=0)).transpose(0, 3, 1, 2)
-    if np.isnan(deviations[np.isfinite(values)]).any() or np.nanmax(abs(deviations)) < 1e-6:
+    is_unknown = np.isnan(deviations[np.isfinite(values)]).any()
+    if raw or is_unknown or np.nanmax(abs(deviations)) < 1e-6:
         return Curves(functions, settings, baseline, time_s, energy_j), calls
     return Curves(functions, settings, baseline, time_s, energy_j, *draws), calls
 

@@ -1,0 +1,36 @@
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before anything imports dvfs. Only the stand-in's fixture clears it, for its own subprocesses.
+os.environ["DVFS_READ_ONLY"] = "1"
+for name in ("DVFS_SESSION", "DVFS_SCOPE"):
+    os.environ.pop(name, None)
+# The tests run side by side, and small matrices gain nothing from threads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@cache
+def has_gpu():
+    if not Path("/dev/nvidiactl").exists() or not shutil.which("nvidia-smi"):
+        return False
+    return b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("DVFS_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
