@@ -15,7 +15,9 @@ from dvfs.settings import AXES, DEFAULT, Setting
 from dvfs.trace.reader import Array
 
 DRAWS = 256
-MAX_BENDS = 10
+MAX_BENDS, MAX_STEPS = 6, 10
+ROUGHNESS = {"steps": 0.01, "edge": 0.003}  # usual; each function gets a scale of its own
+MAX_ROUGH_CURVES = 20
 MAX_OWN_CURVES = 40  # lesser functions follow the common curve
 
 
@@ -97,7 +99,7 @@ def fit_curves(evidence: Evidence, wanted: list[Setting], gpu: GpuInfo) -> Model
     tops = default_tops(evidence, gpu)
     settings = candidates(wanted, tops)
     x = positions([*evidence.settings, *settings], tops)
-    basis = shapes(x, MAX_BENDS)
+    basis = shapes(x, MAX_BENDS, MAX_STEPS)
     count, seen = len(evidence.functions), len(evidence.settings)
     cells = np.unique(evidence.speed.equations.seconds.indices)
     grid = np.divmod(np.arange(count * len(settings)), len(settings))
@@ -122,7 +124,7 @@ def fit_curves(evidence: Evidence, wanted: list[Setting], gpu: GpuInfo) -> Model
         mean, terms = prior(grid[0], seen + grid[1])
         design = stack(terms, 0)
         deviations = (design @ (found.root @ rng.standard_normal((found.root.shape[1], DRAWS)))).T
-        log_rate = _falling((mean + design @ found.weights).reshape(count, -1), x[seen:])
+        log_rate = (mean + design @ found.weights).reshape(count, -1)
         return found, log_rate, log_rate + deviations.reshape(DRAWS, count, -1)
 
     stretches = evidence.speed.equations
@@ -146,17 +148,6 @@ def fit_curves(evidence: Evidence, wanted: list[Setting], gpu: GpuInfo) -> Model
     return Model(curves, cells, speed, power)
 
 
-def _falling(log_rate: Array, x: Array) -> Array:
-    """Nothing runs faster, or draws more, at a setting that is lower on every axis.
-
-    Noise often says otherwise on a plateau, and a planner would spend the time so gained.
-    """
-    at_or_above: Array = np.asarray((x[None, :, :] <= x[:, None, :]).all(axis=2))
-    ceiling = np.array([log_rate[:, above].min(axis=1) for above in at_or_above]).T
-    floor = np.array([log_rate[:, below].max(axis=1) for below in at_or_above.T]).T
-    return np.asarray((ceiling + floor) / 2)
-
-
 def _for_each(columns: Array, owner: Array, owners: int) -> sparse.csr_array:
     """A copy of the columns for each owner, used by its own rows alone."""
     rows, width = np.flatnonzero(owner < owners), columns.shape[1]
@@ -170,7 +161,12 @@ def _curve_terms(
     terms = []
     for shape in basis:
         prior, columns = priors[shape.axis], shape.columns[setting]
-        shared, own = prior[1:3] if shape.is_straight else prior[3:]
+        if usual := ROUGHNESS.get(shape.kind):
+            owners = min(count, MAX_ROUGH_CURVES)
+            terms.append(Term(sparse.csr_array(columns), usual))
+            terms.append(Term(_for_each(columns, function, owners), usual, scales=owners))
+            continue
+        shared, own = prior[1:3] if shape.kind == "line" else prior[3:]
         terms.append(Term(sparse.csr_array(columns), shared))
         terms.append(Term(_for_each(columns, function, min(count, MAX_OWN_CURVES)), own))
     return terms

@@ -15,6 +15,7 @@ from dvfs.settings import DEFAULT, OTHER, Setting
 from dvfs.trace.reader import Array
 
 MAX_FUNCTIONS = 120
+WINDOW_PARTS = 3
 
 
 @dataclass(frozen=True)
@@ -118,15 +119,20 @@ class _Pieces:
     def speed(self) -> Observed:
         """For each function and window: its stretches are the sum of seconds × speed."""
         segments = np.flatnonzero(self.usable)
-        key = self.recording.window_of_segment * self.functions + self.function
-        keys, row, counts = np.unique(key[segments], return_inverse=True, return_counts=True)
-        rows = np.searchsorted(keys, key[self.segment])
+        window, function = self.recording.window_of_segment[segments], self.function[segments]
+        # Several equations from one window show the noise apart from the shape of the curve.
+        pairs = pd.Series(function).groupby([window, function])
+        steps = np.array([each.steps for each in self.recording.launch.windows])[window]
+        step = pairs.cumcount().to_numpy() * steps // pairs.transform("size").to_numpy()
+        part = step * np.minimum(steps, WINDOW_PARTS) // steps
+        key = (window * WINDOW_PARTS + part) * self.functions + function
+        keys, row, counts = np.unique(key, return_inverse=True, return_counts=True)
+        rows = row[np.searchsorted(segments, self.segment)]
         seconds = sparse.csr_array((self.lengths_s, (rows, self.cell)), (len(keys), self.cells))
         equations = Equations(seconds, counts.astype(float), keys % self.functions)
         # Work grows with the steps done, and not with the seconds that they took.
-        return self._observed(
-            equations, keys // self.functions, np.bincount(row, segments) / counts
-        )
+        position = np.bincount(row, segments) / counts
+        return self._observed(equations, keys // self.functions // WINDOW_PARTS, position)
 
     def power(self) -> Observed:
         meter, none = self.recording.meter, np.empty(0, int)

@@ -12,7 +12,7 @@ from scipy import linalg, sparse
 
 from dvfs.trace.reader import Array
 
-MAX_ROUNDS = 30
+MAX_ROUNDS = 16
 SETTLED = 2e-4  # in log rate
 PRIOR_NOISE = 0.02  # relative; counts as a fraction of one observation
 POOLING = 3  # observations' worth of pull towards the noise of the other groups
@@ -33,6 +33,7 @@ class Term:
     columns: sparse.csr_array  # one row for each cell, or for each equation
     scale: float  # prior standard deviation of each weight
     learned: bool = True
+    scales: int = 1  # the columns form this many equal blocks, each with its own scale
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,12 @@ def regress(
     terms = [*cell_terms, *(drift_terms or [])]
     of_cells, of_drift = stack(cell_terms, 0), stack(drift_terms or [], len(amounts))
     design = sparse.block_diag([of_cells, sparse.eye_array(of_drift.shape[1])], format="csr")
-    term = np.repeat(np.arange(len(terms)), [each.columns.shape[1] for each in terms])
-    first_scales = np.array([each.scale for each in terms])
-    learned = np.array([each.learned for each in terms])
+    blocks = [each for each in terms for _ in range(each.scales)]
+    term = np.repeat(
+        np.arange(len(blocks)), [each.columns.shape[1] // each.scales for each in blocks]
+    )
+    first_scales = np.array([each.scale for each in blocks])
+    learned = np.array([each.learned for each in blocks])
     scales, weights, split = first_scales, np.zeros(len(term)), of_cells.shape[1]
     noise = _Noise(equations, robust)
     variance = like.variance if like else noise.first_variance()
@@ -104,8 +108,8 @@ def regress(
         if round_number and not like:
             determined = 1 - (root**2).sum(axis=1) * prior_precision
             noise.learn(errors - slopes @ (design @ step), expected, variance, slopes, design, root)
-            squares = np.bincount(term, weights**2, len(terms)) + SCALE_WEIGHT * first_scales**2
-            counts = np.bincount(term, determined, len(terms)) + SCALE_WEIGHT
+            squares = np.bincount(term, weights**2, len(blocks)) + SCALE_WEIGHT * first_scales**2
+            counts = np.bincount(term, determined, len(blocks)) + SCALE_WEIGHT
             scales = np.where(learned, np.sqrt(squares / counts), first_scales)
 
     return Fit(

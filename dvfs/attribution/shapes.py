@@ -1,7 +1,8 @@
 """The shapes that a curve over settings can take.
 
 A setting lies at x = log(top / value) on each axis. A log rate is a straight line in x, plus bends:
-its slope wanders with a short memory, which allows knees and plateaus but no jumps.
+its slope wanders with a short memory, which allows knees and plateaus. Some functions also have
+small steps anywhere, or one at the edge between the top and every lower setting.
 """
 
 import itertools
@@ -19,7 +20,7 @@ JOINT_BENDS = 4  # of each axis, in the terms that join two axes
 
 class Shape(NamedTuple):
     axis: str  # or "joint"
-    is_straight: bool
+    kind: str  # "line", "bends", "steps" or "edge"
     columns: Array  # settings × basis functions, all 0 at x = 0
 
 
@@ -33,31 +34,35 @@ def positions(settings: Sequence[Setting], tops: Sequence[float | None]) -> Arra
     )
 
 
-def shapes(x: Array, max_bends: int) -> list[Shape]:
+def shapes(x: Array, max_bends: int, max_steps: int = 0) -> list[Shape]:
     found, whole = [], []
     for axis, column in zip(AXES, x.T, strict=True):
         if np.ptp(column):
-            bends = _bends(column)
-            found.append(Shape(axis, True, column[:, None]))
-            if bends.shape[1]:
-                found.append(Shape(axis, False, bends[:, :max_bends]))
+            bends, steps = _wanderings(column)
+            found += [
+                Shape(axis, "line", column[:, None]),
+                Shape(axis, "bends", bends[:, :max_bends]),
+                Shape(axis, "steps", steps[:, :max_steps]),
+                Shape(axis, "edge", np.sign(column)[:, None][:, : min(max_steps, steps.shape[1])]),
+            ]
             whole.append(np.column_stack([column, bends[:, :JOINT_BENDS] / 2]))
     for one, other in itertools.combinations(whole, 2):
-        found.append(
-            Shape("joint", False, (one[:, :, None] * other[:, None, :]).reshape(len(x), -1))
-        )
-    return found
+        products = (one[:, :, None] * other[:, None, :]).reshape(len(x), -1)
+        found.append(Shape("joint", "bends", products))
+    return [shape for shape in found if shape.columns.size]
 
 
-def _bends(x: Array) -> Array:
-    """Integrals of a slope of unit variance, as principal components with the largest first."""
+def _wanderings(x: Array) -> list[Array]:
+    """Principal components, the largest first: of a slope of unit variance with a short memory,
+    and of one with none."""
     knots, place = np.unique(np.append(x, 0.0), return_inverse=True)
     if len(knots) < 3:
-        return np.empty((len(x), 0))
-    middles = (knots[:-1] + knots[1:]) / 2
-    slopes = np.exp(-abs(middles[:, None] - middles) / SLOPE_MEMORY)
-    integral = np.tri(len(knots), len(middles), -1) * np.diff(knots)
+        return [np.empty((len(x), 0))] * 2
+    middles, widths = (knots[:-1] + knots[1:]) / 2, np.diff(knots)
+    integral = np.tri(len(knots), len(middles), -1) * widths
     integral -= integral[place[-1]]
-    variances, vectors = np.linalg.eigh(integral @ slopes @ integral.T)
-    components: Array = (vectors * np.sqrt(variances.clip(0)))[place[:-1], :0:-1]
-    return components
+    found = []
+    for slopes in (np.exp(-abs(middles[:, None] - middles) / SLOPE_MEMORY), np.diag(1 / widths)):
+        variances, vectors = np.linalg.eigh(integral @ slopes @ integral.T)
+        found.append((vectors * np.sqrt(variances.clip(0)))[place[:-1], :0:-1])
+    return found

@@ -14,7 +14,7 @@ from dvfs.planner.grouping import group_functions, sum_groups
 from dvfs.planner.switching import Switching
 from dvfs.trace.reader import Array
 
-AS_GOOD = 0.003  # a simpler policy is taken if it is this close
+AS_GOOD = 0.002  # a simpler policy is taken if it is this close
 MAX_EXHAUSTIVE = 20_000
 PRICES = np.geomspace(0.02, 50, 31)  # of a second, in units of the mean power
 

@@ -16,11 +16,11 @@ from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Trial
 from dvfs.trace.folder import Run
 
 OPENING, OPENING_PER_AXIS = 2, 4  # trials with one setting throughout, before there is a model
-DEFAULT_EVERY = 4
+DEFAULT_EVERY = 3
 MIN_TRIALS, MAX_TRIALS = 16, 120
 # Stop once all that is still to be learned is worth less than this share of the energy, or of
-# the saving in sight.
-ENOUGH, ENOUGH_OF_SAVING = 0.001, 0.015
+# what the policy gains over the best single setting.
+ENOUGH, ENOUGH_OF_GAIN = 0.001, 0.025
 
 
 class Tune:
@@ -46,8 +46,8 @@ class Tune:
         has_model = done >= min(len(self.opening) - 2, 4) and progress.variant.has_plan
         if has_model and done >= (len(self.opening) if progress.takes_launches else MIN_TRIALS):
             plan = progress.variant.choice.plan
-            saving = -plan.best.changes[plan.goal.objective].value
-            self.is_sure = regret(plan) < max(ENOUGH, ENOUGH_OF_SAVING * saving)
+            best, single = (each.changes[plan.goal.objective] for each in (plan.best, plan.single))
+            self.is_sure = regret(plan) < max(ENOUGH, ENOUGH_OF_GAIN * (single.value - best.value))
             if self.is_sure:
                 return []
         if has_model:

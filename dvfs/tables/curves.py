@@ -56,8 +56,8 @@ def table_curves(table: pd.DataFrame, raw: bool) -> tuple[Curves, Array]:
         known = np.flatnonzero(np.isfinite(values[0, function]))
         if max(len(np.unique(axis)) for axis in x[known].T) >= MIN_SMOOTHED:
             straight, bent = (
-                np.hstack([shape.columns[known] for shape in basis if shape.is_straight == wanted])
-                for wanted in (True, False)
+                np.hstack([shape.columns[known] for shape in basis if shape.kind == kind])
+                for kind in ("line", "bends")
             )
             where = np.s_[:, function, known]
             values[where], deviations[where] = _smooth(values[where], straight, bent, rng)
