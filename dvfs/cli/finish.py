@@ -3,12 +3,14 @@
 import signal
 from pathlib import Path
 
+from dvfs.errors import DvfsError
 from dvfs.report.terminal import Terminal
 from dvfs.results import Results
 from dvfs.search.launcher import Ending
 
 
 def publish(results: Results) -> None:
+    """Also while the application runs, and so without the report."""
     results.save()
     if results.explores:
         from dvfs.search.study import rebuild_study
@@ -22,6 +24,19 @@ def show_plan(terminal: Terminal, results: Results) -> None:
     if results.no_plan is None:
         terminal.line("Apply the policy with:")
         terminal.command(results.apply_command(Path(results.folder.shown, "policy.json")))
+    _write_report(terminal, results)
+
+
+def _write_report(terminal: Terminal, results: Results) -> None:
+    """Last, since it takes a moment, and the policy stands without it."""
+    from dvfs.report.page import REPORT_FILE, write_page
+
+    try:
+        write_page([results], results.folder.path / REPORT_FILE)
+    except DvfsError as error:
+        terminal.say(f"There is no report. {error}")
+    else:
+        terminal.line(f"Report: {Path(results.folder.shown, REPORT_FILE)}")
 
 
 def show_ending(terminal: Terminal, ending: Ending) -> None:

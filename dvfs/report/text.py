@@ -1,6 +1,8 @@
 """Numbers and names as text, the same on every page."""
 
 import math
+import os
+import shlex
 from typing import Any
 
 from dvfs.settings import Setting
@@ -12,6 +14,16 @@ UNKNOWN = "unknown"
 def printable(text: str) -> str:
     """A name must not move the cursor or colour the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shell_word(word: str) -> str:
+    """Printable, and the same word again when it is pasted into a shell."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = (
+        chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)
+    )
+    return f"$'{''.join(plain)}'"
 
 
 def quantity(value: float | None, unit: str) -> str:
@@ -31,17 +43,19 @@ def change(value: float | None, error: float | None = None) -> str:
     return f"{round(value, 3) + 0.0:+.1%}" + ("" if not error else f" ±{max(error, 0.001):.1%}")
 
 
+def change_of(figures: dict[str, Any], name: str) -> tuple[float | None, float | None]:
+    """Against the default, with its error, from figures stored as a slowdown and savings."""
+    key, sign = ("slowdown", 1) if name == "time" else (f"{name}_saving", -1)
+    value, error = (figures.get(each) for each in (key, f"{key}_error"))
+    if isinstance(value, int | float) and isinstance(error, int | float | None):
+        return sign * value, error
+    return None, None  # also for a policy that was edited by hand
+
+
 def changes(
     figures: dict[str, Any], names: tuple[str, ...] = ("time", "energy", "edp")
 ) -> list[str]:
-    """Against the default, from figures that are stored as a slowdown and savings."""
-    cells = []
-    for name in names:
-        key, sign = ("slowdown", 1) if name == "time" else (f"{name}_saving", -1)
-        value, error = (figures.get(each) for each in (key, f"{key}_error"))
-        known = isinstance(value, int | float) and isinstance(error, int | float | None)
-        cells.append(change(sign * figures[key], error) if known else UNKNOWN)
-    return cells
+    return [change(*change_of(figures, name)) for name in names]
 
 
 def setting_text(axes: dict[str, Any] | None) -> str:
