@@ -108,6 +108,8 @@ class Pilot:
                 schedule = windows.next_schedule() if steps_left == 0 else schedule
             upcoming = schedule.setting_of(following)
             lead_s = timing.lead_s(upcoming.axes_changed(setting) or 1)
+            if upcoming != setting and self._is_brief(path, following, schedule, lead_s / 2):
+                upcoming = setting  # a switch for it would hold up the next by longer than it lasts
             overrun = hop == 0 and now_s > end_s + 3 * doubt_s + lead_s + LATE_S
             if overrun or (doubt_s > lead_s and hop >= self.hops_ahead):
                 break  # a guess would miss by more than switching on entry does
@@ -119,6 +121,19 @@ class Pilot:
             previous, path, setting, end_s = path, following, upcoming, max(end_s, now_s)
         self.hops_ahead = hop
         return setting, math.inf
+
+    def _is_brief(self, previous: Path, path: Path, schedule: Schedule, limit_s: float) -> bool:
+        """Whether the setting that `path` brings is expected to end within the limit."""
+        setting = schedule.setting_of(path)
+        for _ in range(MAX_HOPS):
+            habit = self.forecast.habits.get((previous, path))
+            if habit is None or not habit.is_trusted():
+                return False
+            limit_s -= habit.duration_s(setting)
+            if limit_s < 0 or schedule.setting_of(habit.successor) != setting:
+                return limit_s >= 0
+            previous, path = path, habit.successor
+        return False
 
     def steer(self) -> None:
         """Tell each thread where to wait for the GPU."""

@@ -35,7 +35,8 @@ class Meter:
         def part(amounts: Array) -> Array:
             after = np.cumsum(amounts)
             sums = np.column_stack([after - amounts, after]).ravel()
-            return np.diff(np.interp([start_s, end_s], self.edges_s, sums), axis=0).ravel()
+            at: Array = np.interp(np.stack([start_s, end_s]), self.edges_s, sums)
+            return np.asarray(at[1] - at[0])
 
         lengths_s = self.end_s - self.start_s
         seen = part(lengths_s) / (end_s - start_s)
@@ -69,6 +70,9 @@ def _from_power(readings: Readings, duration_s: float) -> list[Meter]:
     if (grid := _fit_grid(readings)) is None:
         return []
     step_s, at_s, steps, values_w = grid
+    if (unchanged := int(at_s[0] / step_s)) > 0:  # the first reading held from the start
+        steps, at_s = np.append(-unchanged, steps), np.append(at_s[0] - unchanged * step_s, at_s)
+        values_w = np.append(readings.value[0], values_w)
     every = np.arange(steps[0], steps[-1] + 1)  # a reading that repeats leaves no record
     all_s = np.interp(every, steps, at_s)
     power_w = values_w[np.searchsorted(steps, every, "right") - 1][1:]

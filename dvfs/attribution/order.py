@@ -69,7 +69,7 @@ def observe_order(
     with_helpers = is_gap | _helpers(function, lengths_s, is_gap, hold_s)
     is_gap = is_gap if with_helpers[function].all() else with_helpers
 
-    owner = _owners(function, is_gap)
+    owner = _owners(function, is_gap[function] | _passing(function, lengths_s, is_gap, hold_s))
     segments = pd.DataFrame({"function": function, "owner": owner, "seconds": lengths_s})
     after = segments[is_gap[function]].groupby(["function", "owner"])["seconds"].sum()
     shares = (after / after.groupby("function").transform("sum")).fillna(0).reset_index()
@@ -89,9 +89,17 @@ def observe_order(
     return Order(transitions, gaps, ties, hold_s)
 
 
-def _owners(function: Array, is_gap: Array) -> Array:
+def _passing(function: Array, lengths_s: Array, is_gap: Array, hold_s: float) -> Array:
+    """Segments of a long function in a place where it is brief. The agent does not stop there."""
+    before = np.append(-1, _owners(function, is_gap[function])[:-1])
+    here_s = pd.Series(lengths_s).groupby([function, before]).transform("mean")
+    longest_s = here_s.groupby(function).transform("max")
+    return np.asarray((here_s < hold_s / 2) & (longest_s > hold_s))
+
+
+def _owners(function: Array, keeps_setting: Array) -> Array:
     """The function whose setting each segment runs at; -1 before the first."""
-    latest = np.maximum.accumulate(np.where(is_gap[function], -1, np.arange(len(function))))
+    latest = np.maximum.accumulate(np.where(keeps_setting, -1, np.arange(len(function))))
     return np.where(latest >= 0, function[latest], -1)
 
 
@@ -106,7 +114,7 @@ def _visits(owner: Array, lengths_s: Array) -> pd.DataFrame:
 def _helpers(function: Array, lengths_s: Array, is_gap: Array, hold_s: float) -> Array:
     """Short functions that are called from all over, and so belong with no one neighbour."""
     found = np.zeros(len(is_gap), bool)
-    for source, visits in _visits(_owners(function, is_gap), lengths_s).groupby("source"):
+    for source, visits in _visits(_owners(function, is_gap[function]), lengths_s).groupby("source"):
         loyalty = max(visits[side].value_counts().max() for side in ("previous", "target"))
         is_minor = visits["seconds"].sum() < HELPER_SHARE * lengths_s.sum()
         is_short = visits["seconds"].median() < hold_s

@@ -5,6 +5,7 @@ import numpy as np
 from dvfs.trace.reader import Array
 
 MAX_POINTS = 2000
+MAX_WORK = 10_000_000  # points × groups × settings
 
 
 def pareto(time_s: Array, energy_j: Array) -> Array:
@@ -26,18 +27,18 @@ def thin(time_s: Array, limit: int) -> Array:
 
 
 def free_front(totals: Array) -> Array:
-    """Schedules × groups. Exact while the front has at most MAX_POINTS points.
+    """Schedules × groups. Exact up to MAX_POINTS points, or fewer for very large problems.
 
     A schedule on the front is on it for any subset of the groups too, so they are added one at a
     time, and what is beaten is dropped.
     """
-    points = np.zeros((2, 1))
+    points, limit = np.zeros((2, 1)), int(np.clip(MAX_WORK // totals[0].size, 100, MAX_POINTS))
     stages = []
     for options in totals.transpose(1, 0, 2):
         useful = pareto(*options)
         sums = (options[:, useful, None] + points[:, None, :]).reshape(2, -1)
         kept = pareto(*sums)
-        kept = kept[thin(sums[0, kept], MAX_POINTS)]
+        kept = kept[thin(sums[0, kept], limit)]
         option, parent = np.divmod(kept, points.shape[1])
         stages.append((useful[option], parent))
         points = sums[:, kept]

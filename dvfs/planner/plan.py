@@ -1,6 +1,7 @@
 """Choose a schedule for a goal, and say what it will do."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -96,10 +97,12 @@ def price_of_time(costs: Costs, goal: Goal, group: Array) -> float:
 def _candidates(switching: Switching, prices_w: Array) -> Array:
     totals = switching.totals
     available = [np.flatnonzero(np.isfinite(options)) for options in totals[0]]
-    if switching.between and np.prod([float(len(each)) for each in available]) <= MAX_EXHAUSTIVE:
+    if switching.between and math.prod(map(len, available)) <= MAX_EXHAUSTIVE:
         return np.array(list(itertools.product(*available)))
     found = [free_front(totals), cheapest(totals, prices_w)]
-    return np.vstack([*found, switching.on_tree(prices_w)] if switching.between else found)
+    if switching.between:
+        found += [switching.on_tree(prices_w), switching.in_beam()]
+    return np.vstack(found)
 
 
 def _efficient(costs: Costs, schedules: Array) -> Array:

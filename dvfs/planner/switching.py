@@ -1,6 +1,7 @@
 """Good schedules when switches cost something, and so neighbours depend on each other."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -9,10 +10,12 @@ from scipy.sparse import csgraph
 from dvfs.attribution.order import Transition
 from dvfs.goal import Goal
 from dvfs.planner.costs import Costs
+from dvfs.planner.front import pareto, thin
 from dvfs.planner.grouping import sum_groups
 from dvfs.trace.reader import Array
 
 MAX_MOVES = 200
+MAX_BEAM, BEAM_WORK = 40, 1_000_000
 
 
 class Switching:
@@ -33,19 +36,49 @@ class Switching:
         back = (self.costs.switching(t, others, its) for t in self.between.get((other, one), ()))
         return np.asarray(np.sum([*forth, *back], axis=0))
 
-    def on_tree(self, prices_w: Array) -> Array:
-        """For each price, the exact best over the tree of the most frequent transitions."""
-        count = self.totals.shape[1]
-        rarity = sparse.dok_array((count, count))
+    @cached_property
+    def _tree(self) -> sparse.csr_array:
+        """The most frequent transitions that form no cycle."""
+        rarity = sparse.dok_array((self.totals.shape[1],) * 2)
         for pair, transitions in self.between.items():
             rarity[pair] = 1 / sum(each.times for each in transitions)
-        tree = csgraph.minimum_spanning_tree(rarity.tocsr())
+        return csgraph.minimum_spanning_tree(rarity.tocsr())
+
+    def in_beam(self) -> Array:
+        """Add groups in the order of their calls, keeping a short front for each setting of the
+        last. With few groups the front has hollows, which no price of time reaches."""
+        _, count, settings = self.totals.shape
+        width = min(BEAM_WORK // (count * settings**2), MAX_BEAM)
+        if width < 2:
+            return np.empty((0, count), int)
+        reached = csgraph.depth_first_order(self._tree, 0, directed=False)[0].tolist()
+        order = [*reached, *(each for each in range(count) if each not in reached)]
+        schedules, points = np.zeros((1, count), int), np.zeros((2, 1))
+        for done, one in enumerate(order):
+            sums = points[:, None, :] + self.totals[:, one, :, None]  # 2 × settings × points
+            for other in order[:done]:
+                if (one, other) in self.between or (other, one) in self.between:
+                    sums += self._pair(one, other, self.every[:, None], self.every)[
+                        ..., schedules[:, other]
+                    ]
+            fronts = [pareto(*sums[:, setting]) for setting in self.every]
+            fronts = [
+                kept[thin(sums[0, setting, kept], width)] for setting, kept in enumerate(fronts)
+            ]
+            setting, parent = np.repeat(self.every, list(map(len, fronts))), np.concatenate(fronts)
+            schedules, points = schedules[parent], sums[:, setting, parent]
+            schedules[:, one] = setting
+        return schedules
+
+    def on_tree(self, prices_w: Array) -> Array:
+        """For each price, the exact best if only the tree's switches counted."""
+        count = self.totals.shape[1]
         price = prices_w[:, None, None]
         below = self.totals[1] + price * self.totals[0]  # prices × groups × settings
         schedules = np.full((len(prices_w), count), -1)
         rows = np.arange(len(prices_w))
         while (unvisited := np.flatnonzero(schedules[0] < 0)).size:
-            order, parent = csgraph.breadth_first_order(tree, unvisited[0], directed=False)
+            order, parent = csgraph.breadth_first_order(self._tree, unvisited[0], directed=False)
             best = {}
             for child in order[:0:-1]:
                 time_s, energy_j = self._pair(parent[child], child, self.every[:, None], self.every)

@@ -103,7 +103,11 @@ class Tune:
         return None
 
     def resting(self, progress: Progress) -> tuple[Schedule, list[str] | None]:
-        self.study, self.told = None, set()  # saving the results rebuilds the journal
+        self.study, self.told, self.asked = (
+            None,
+            set(),
+            {},
+        )  # saving the results rebuilds the journal
         self.first_trial, self.is_sure = len(progress.windows), False
         if not progress.variant.has_plan:
             return Schedule(), None

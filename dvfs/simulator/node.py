@@ -15,6 +15,7 @@ from dvfs.simulator.card import Card, Work
 from dvfs.simulator.gpu import SimulatedGpu
 
 FETCH_EVERY_S = 0.004  # of real time: the application runs ahead, and its rings must not fill
+MIN_GAP_NS = 100  # two events of a real thread are never closer
 WAKE_JITTER_S = 2e-4  # a real sleep overshoots a little
 
 
@@ -86,7 +87,7 @@ class SimulatedNode:
             (self.declaring.add if last.work else self.declaring.discard)((last.lane, place))
         # Declared work runs on entry. What the region does after a child is part of that work.
         counted = (last.lane, place) in self.declaring
-        wall_s = 0.0 if counted else max(next_ns - last.wall_ns, 0) / 1e9
+        wall_s = max(0 if counted else next_ns - last.wall_ns, MIN_GAP_NS) / 1e9
         self.gpu.start(last.work, bool(place), wall_s)
         self.is_running = True
         return True
