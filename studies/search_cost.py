@@ -1,6 +1,6 @@
-"""Launches and GPU seconds to reach the same EDP saving, on random SIMULATED applications:
-`dvfs tune` against Optuna's default sampler with one clock for each function and one launch a trial.
+"""Launches and GPU seconds to reach the same EDP saving, on random SIMULATED applications.
 
+`dvfs tune` meets Optuna's default sampler, with one clock a function and one launch a trial.
 The baseline gets every advantage: its switches are free and its energy counter is exact.
 """
 

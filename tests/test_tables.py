@@ -73,6 +73,8 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(text):
         (CLEAN.replace("620", '"1,620"'), "energy_j in row 4"),
         (CLEAN.replace("1005", "1.0"), "core_mhz in row 2"),
         (CLEAN.replace("2.8", "2,8"), "row 4 has 7 cells"),
+        (CLEAN.replace("gemm,1005", "ge\u200bmm,1005"), "invisible"),
+        (CLEAN + "Total,,,,6.81,1720.5\n", "is a sum"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (CLEAN.replace("gemm,1410", "gemm,1200").replace("gemm,1005", "gemm,900"), "no baseline"),
         (CLEAN.replace("620", "").replace("700", ""), "no energy for 'gemm'"),
@@ -148,3 +150,23 @@ def test_plan_writes_a_folder_that_stands_alone():
     assert dvfs.load("second").front["energy_j"].tolist() == pytest.approx([950, 850.5, 770.5])
     refused = plan("first", "--out", "second")
     assert refused.returncode == 1 and "never overwritten" in refused.stderr
+
+
+@pytest.mark.parametrize("text", ["1,620.25", "1.620,25", "1\xa0620,25"])
+def test_grouped_digits_are_read_where_they_are_unambiguous(text):
+    assert 1620.25 in table_of(CLEAN.replace("620", f'"{text}"'))["energy_j"].tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_limit_holds_on_the_rows_of_a_noisy_table(seed):
+    rng, clocks = np.random.default_rng(seed), np.arange(1005, 1411, 15)
+    time_s = (0.9 + 141 / clocks) * rng.lognormal(0, 0.02, (4, len(clocks)))
+    time_s[:, -1] = 0.98
+    rows = [
+        f"f{function},{mhz},,,{seconds},{seconds * mhz}"
+        for function in range(4)
+        for mhz, seconds in zip(clocks, time_s[function], strict=True)
+    ]
+    chosen = policy_for("\n".join([HEADER, *rows]), Goal("energy", 0.02)).functions.values()
+    columns = np.searchsorted(clocks, [each.core_mhz for each in chosen])
+    assert time_s[range(4), columns].sum() <= 1.02 * time_s[:, -1].sum()

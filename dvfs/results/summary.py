@@ -136,6 +136,11 @@ def _about_plan(results: Results) -> Iterator[str]:
     elif plan.reason == "single" and len(plan.costs.calls) > 1:
         yield "The policy is one setting, because a setting for each function would gain no more."
     if exploration is None:
+        if plan.costs.draws is not None:
+            yield (
+                "The table's noise is allowed for, so that no setting wins by one lucky row. "
+                "--raw takes the rows as exact."
+            )
         if results.run.switch_s is None and plan.reason == "per-function":
             yield "Switching counts as free, so this saving is a bound. --switch-ms charges for it."
         return

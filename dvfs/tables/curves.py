@@ -60,7 +60,8 @@ def table_curves(table: pd.DataFrame, raw: bool) -> tuple[Curves, Array]:
                 for kind in ("line", "bends")
             )
             where = np.s_[:, function, known]
-            values[where], deviations[where] = _smooth(values[where], straight, bent, rng)
+            smooth, deviations[where] = _smooth(values[where], straight, bent, rng)
+            values[where] = _worse_of(values[where], smooth, int(np.searchsorted(known, baseline)))
 
     time_s, energy_j = np.exp(np.cumsum(values, axis=0))
     draws = np.exp(np.cumsum(values[..., None] + deviations, axis=0)).transpose(0, 3, 1, 2)
@@ -68,6 +69,14 @@ def table_curves(table: pd.DataFrame, raw: bool) -> tuple[Curves, Array]:
     if raw or is_unknown or np.nanmax(abs(deviations)) < 1e-6:
         return Curves(functions, settings, baseline, time_s, energy_j), calls
     return Curves(functions, settings, baseline, time_s, energy_j, *draws), calls
+
+
+def _worse_of(rows: Array, smooth: Array, baseline: int) -> Array:
+    """A setting counts as no better than its row, and no better than the curve through its
+    neighbours. So a lucky row wins nothing, and every promise can be checked in the table."""
+    rows, smooth = np.cumsum(rows, axis=0), np.cumsum(smooth, axis=0)  # time, and energy
+    aligned = smooth + (rows - smooth)[:, [baseline]]
+    return np.diff(np.maximum(rows, aligned), axis=0, prepend=0)
 
 
 def _baseline(functions: list[str], settings: list[Setting], known: Array) -> int:
@@ -80,7 +89,7 @@ def _baseline(functions: list[str], settings: list[Setting], known: Array) -> in
     if not len(common):
         raise DvfsError(
             "No setting in the table was measured for every function, so there is no baseline to "
-            "compare with. Add a row for each function with the setting cells empty (the default)."
+            f"compare with; {functions[int(known.sum(axis=1).argmin())]!r} has the fewest. Add a row for each function with the setting cells empty (the default)."
         )
     if len(settings) == 1:
         raise DvfsError(

@@ -97,6 +97,7 @@ def _parse(text: str) -> pd.DataFrame:
     if not rows:
         raise ValueError("it has a header and no rows")
     table = pd.DataFrame(rows, columns=wanted)
+    _check_names(table)
     functions, settings = table["function"].nunique(), len(table[list(AXES)].drop_duplicates())
     if functions > MAX_FUNCTIONS or settings > MAX_SETTINGS or functions * settings > MAX_CELLS:
         raise ValueError(
@@ -107,6 +108,21 @@ def _parse(text: str) -> pd.DataFrame:
     return table.assign(source=SIMULATED) if is_simulated else table
 
 
+def _check_names(table: pd.DataFrame) -> None:
+    """Either slip would silently count some work twice."""
+    seen: dict[str, str] = {}
+    for name, time_s in table.groupby("function", sort=False)["time_s"]:
+        visible = " ".join("".join(c for c in str(name) if c.isprintable() or c.isspace()).split())
+        if seen.setdefault(visible, str(name)) != name:
+            raise ValueError(
+                f"{seen[visible]!a} and {name!a} differ only in spaces or invisible characters. "
+                "Spell them alike"
+            )
+        is_sum = len(time_s) == 1 and time_s.sum() >= table["time_s"].max()
+        if is_sum and visible.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+            raise ValueError(f"its row {name!r} is a sum and not a function. Remove it")
+
+
 def _number(text: str, column: str, line: int, delimiter: str) -> float:
     if text.lower() in (NOT_SET if column in AXES else [""] * (column == "energy_j")):
         return math.nan
@@ -114,6 +130,8 @@ def _number(text: str, column: str, line: int, delimiter: str) -> float:
     plain = text.lower()
     if re.fullmatch(r"\d{1,2}[.,\s]\d{3}", plain) and is_clock:
         plain = re.sub(r"\D", "", plain)  # no GPU runs at 1.410 MHz
+    elif grouped := re.fullmatch(r"(\d{1,3}([.,\s])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)", plain):
+        plain = f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}"
     elif delimiter == ";" or not re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
         plain = plain.replace(",", ".")
     value = float(plain) if NUMBER.fullmatch(plain) else math.nan

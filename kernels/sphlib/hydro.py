@@ -1,7 +1,6 @@
 """The SPH equations, in the integral approach to derivatives (IAD).
 
-Methods: García-Senz, Cabezón and Escartín 2012 (IAD), Monaghan 1997 (viscosity) and
-Balsara 1995 (its limiter).
+The artificial viscosity follows the signal velocity, with the Balsara limiter.
 """
 
 import math
