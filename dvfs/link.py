@@ -78,5 +78,8 @@ def spawn(module: str, lifeline: socket.socket) -> tuple[subprocess.Popen[bytes]
 
 def inherited_links() -> tuple[Link, Link]:
     """In a process started by `spawn`: its parent, and the lifeline of the run's owner."""
-    parent, lifeline = (Link(socket.socket(fileno=int(number))) for number in sys.argv[1:3])
-    return parent, lifeline
+    links = []
+    for number in sys.argv[1:3]:
+        with socket.socket(fileno=int(number)) as inherited:
+            links.append(Link(inherited.dup()))  # to a number low enough for `select`
+    return links[0], links[1]

@@ -12,6 +12,7 @@ from dvfs.errors import DvfsError
 from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Setting, SwitchTiming
 
 FORMAT = 1
+MAX_SWITCH_S = 60
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def policy_from_json(fields: Any) -> Policy:
-    if not isinstance(fields, dict) or "format" not in fields or "functions" not in fields:
+    if not isinstance(fields, dict) or "format" not in fields or fields.get("functions") is None:
         raise ValueError('it needs "format" and "functions"')
     if fields["format"] != FORMAT:
         raise ValueError(f"its format is {fields['format']!r}, and this dvfs reads format {FORMAT}")
@@ -113,7 +114,11 @@ def policy_from_json(fields: Any) -> Policy:
     if objective not in ("edp", "ed2p", "energy"):
         raise ValueError(f'"objective" is {objective!r}, not edp, ed2p or energy')
     switch, single = get("switch", dict, {}), get("best_single", dict)
-    durations = get("call_s", dict, {})
+    durations, predicted = get("call_s", dict, {}), get("predicted", dict, {})
+    json.dumps(predicted, allow_nan=False)  # raises: it is copied into summary.json
+    timing = SwitchTiming(*(_number(switch.get(key), key) for key in ("setter_s", "lag_s")))
+    if timing.lead_s() > MAX_SWITCH_S:
+        raise ValueError(f'"switch" takes {timing.lead_s():g} seconds, and no GPU is that slow')
     return Policy(
         functions={name: _setting(name, axes) for name, axes in get("functions", dict, {}).items()},
         keep_current=tuple(map(str, get("keep_current", list, []))),
@@ -123,12 +128,12 @@ def policy_from_json(fields: Any) -> Policy:
         ranks=get("ranks", int, 1),
         params={name: str(value) for name, value in get("params", dict, {}).items()},
         call_s={name: s for name in durations if (s := _number(durations[name], "call_s"))},
-        switch=SwitchTiming(*(_number(switch.get(key), key) for key in ("setter_s", "lag_s"))),
+        switch=timing,
         objective=objective,
         max_slowdown=_number(fields.get("max_slowdown"), "max_slowdown"),
         host_power_w=_number(fields.get("host_power_w"), "host_power_w") or 0.0,
         best_single=None if single is None else _setting("best_single", single),
-        predicted=get("predicted", dict, {}),
+        predicted=predicted,
     )
 
 
@@ -138,8 +143,8 @@ def _setting(name: str, axes: Any) -> Setting:
     if unknown := sorted(set(axes) - set(AXES)):
         raise ValueError(f"{name!r} has {unknown[0]!r}, which is not one of {', '.join(AXES)}")
     core, mem, power = values = [_number(axes.get(axis), f"{axis} of {name!r}") for axis in AXES]
-    if 0 in values:
-        raise ValueError(f"{name!r} has a setting of 0, and null is what leaves an axis unlocked")
+    if any(value is not None and value < 1 for value in values):
+        raise ValueError(f"{name!r} has a setting below 1. Write MHz, W, or null for unlocked")
     return Setting(round(core) if core else None, round(mem) if mem else None, power)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("standin")
+
 # Before anything imports dvfs. Only the stand-in's fixture clears it, for its own subprocesses.
 os.environ["DVFS_READ_ONLY"] = "1"
 for name in ("DVFS_SESSION", "DVFS_SCOPE"):
@@ -34,3 +36,25 @@ def pytest_runtest_setup(item):
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DVFS_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def standin_libraries(tmp_path_factory):
+    from standin.node import build
+
+    if Path("/dev/nvidiactl").exists():
+        pytest.skip("the stand-in driver is not used beside a real one")
+    if not shutil.which("gcc"):
+        pytest.skip("the stand-in driver needs gcc")
+    return build(tmp_path_factory.mktemp("standin"))
+
+
+@pytest.fixture
+def node(standin_libraries, tmp_path, own_folders):
+    """A node with one stand-in GPU, which its processes may write to."""
+    from standin.node import Node
+
+    node = Node(standin_libraries, tmp_path)
+    node.allow_writes()
+    yield node
+    node.kill_everything()

@@ -1,5 +1,6 @@
 """The agent process."""
 
+import resource
 import shutil
 import signal
 import sys
@@ -10,16 +11,21 @@ from dvfs.agent.feed import RingFeed
 from dvfs.agent.job import Job
 from dvfs.agent.loop import Loop
 from dvfs.agent.node import Node, RealNode
+from dvfs.devices.base import NoGpuError
 from dvfs.errors import DvfsError
+from dvfs.guardian.keeper import refuse_if_read_only
 from dvfs.link import Link, inherited_links
+from dvfs.settings import DEFAULT
 
 
 class Application(Link):
-    """An owner that is busy with its own work and reads no messages."""
+    """An owner that is busy with its own work and reads its messages only as it ends."""
 
     def send(self, **message: Any) -> None:
         if "fault" in message:
             print(f"dvfs: {message['fault']} The job goes on at the default.", file=sys.stderr)
+        elif "gpu" in message:
+            super().send(**message)
 
 
 def open_node(job: Job, session: Path, lifeline: Link) -> Node:
@@ -30,14 +36,18 @@ def open_node(job: Job, session: Path, lifeline: Link) -> Node:
 
         return SimulatedNode(Card.from_spec(job.device), feed, job.launch)
     node = RealNode(feed, job.device, lifeline, job.own_processes, job.force)
+    if job.probe != DEFAULT:
+        refuse_if_read_only()
     # A scheduler signals every process of the job. Restore, and record until the application ends.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: setattr(node, "revoked", True))
+        signal.signal(number, lambda *_: setattr(node, "was_signalled", True))
     return node
 
 
 def main() -> None:
     owner, lifeline = inherited_links()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # two for each thread
     start = owner.receive()
     if start is None:
         return
@@ -49,6 +59,9 @@ def main() -> None:
         owner.send(ready=True)
         loop.run()
         owner.send(finished=True)
+    except NoGpuError as error:
+        hint = ' To try dvfs on a simulated one, pass device="sim:a100".' * bool(job.trace)
+        owner.send(refused=f"{error}{hint}")
     except DvfsError as error:
         owner.send(refused=str(error))
     finally:

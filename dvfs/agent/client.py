@@ -7,11 +7,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dvfs.agent.job import Job
+from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
+from dvfs.guardian.keeper import recover
 from dvfs.link import Link, Message, spawn
-from dvfs.runtime.layout import NOTES_FILE
+from dvfs.runtime.layout import NOTES_FILE, POLICY_LINK, UNDRAINED_FILE
 
 RESTORE_TIMEOUT_S = 10.0  # well inside the 30 s that Slurm leaves between SIGTERM and SIGKILL
+ENDED_FROM_OUTSIDE = (
+    "The dvfs agent was ended from outside, so the rest of the launch ran at the default and "
+    "was not recorded."
+)
 
 
 class Agent:
@@ -20,6 +26,10 @@ class Agent:
         try:
             self.session = tempfile.mkdtemp(prefix="dvfs-", dir="/dev/shm")
             Path(self.session, NOTES_FILE).touch(mode=0o600)
+            if not job.schedule.waits_everywhere:
+                Path(self.session, UNDRAINED_FILE).touch()
+            if job.policy and not job.explores:
+                Path(self.session, POLICY_LINK).symlink_to(Path(job.policy).absolute())
         except OSError as error:
             raise DvfsError(
                 f"Cannot create shared memory in /dev/shm: {error.strerror}. "
@@ -49,6 +59,11 @@ class Agent:
         """Returns once the guardian and the agent have both let go of the GPU."""
         self.lifeline.hang_up()
         self.lifeline.receive(RESTORE_TIMEOUT_S)
+
+    def recover(self) -> None:
+        """Restore from the journal, in case the agent and the guardian were both killed."""
+        if self.gpu_uuid and self.gpu_uuid.startswith("GPU-"):
+            recover(visible_gpus(self.gpu_uuid)[0])
 
     def close(self) -> None:
         self.restore_now()

@@ -98,7 +98,12 @@ class RingFeed:
     def _take_notes(self, news: News) -> None:
         while data := os.read(self.notes_file, 1 << 16):
             *lines, self.unread = (self.unread + data).split(b"\n")
-            for note in map(json.loads, lines):
+            for line in lines:
+                try:
+                    note = json.loads(line)
+                except ValueError:  # cut short when /dev/shm filled up
+                    news.notes.append({"notice": "no-shared-memory"})
+                    continue
                 if "version" in note and note["version"] != layout.VERSION:
                     news.notes.append({"notice": "other-version"})
                 elif "version" in note:

@@ -47,14 +47,15 @@ class Loop:
         self.idle_at_window = -1  # the owner had nothing to add, and will not until this one ends
         self.windows_closed = 0
         self.context_address: str | None = None
+        self.expects_context = False  # a framework is imported, and has yet to choose its GPU
         self.listen_ns = self.flush_ns = self.wake_ns = 0
 
     def prepare(self) -> None:
         """Whatever can be refused before the application starts is refused here."""
+        if self.policy:
+            self.policy.check_fits(self.node.gpu.info)
         if self.node.gpu_is_certain or self.job.whole_launch:
             self._take_control()
-        elif self.policy:
-            self.policy.check_fits(self.node.gpu.info)
         if self.job.attached and self.job.trace and not self.node.gpu.info.simulated:
             self._await_first_step()
         self._note_device()
@@ -128,6 +129,7 @@ class Loop:
         for note in news.notes:
             self.trace.note(**note)
             self.pilot.learn(note)
+            self.expects_context |= note.get("notice") == "no-context-yet"
         for lane, records in news.events:
             self.trace.events(lane, records)
             if self.may_control:
@@ -135,7 +137,7 @@ class Loop:
         for note in news.notes:
             if "gpu" in note:
                 self._follow_context(note["gpu"])
-        if self.pilot.has_started:
+        if self.pilot.has_started and (self.node.gpu_is_certain or not self.expects_context):
             self._take_control()
         return bool(news.notes or news.events)
 
@@ -165,16 +167,18 @@ class Loop:
             self._let_go()
             self.sampler = Sampler(self.node, self.trace)
             self._note_device()
-            self.owner.send(gpu=self.node.gpu.info.uuid)
+            if self.may_control and self.job.device and not self.job.attached:
+                raise DvfsError(
+                    f"The application works on {self.node.gpu.info.uuid}, which is not the GPU "
+                    "that --device names. Leave --device out, or set CUDA_VISIBLE_DEVICES."
+                )
 
     def _take_control(self) -> None:
-        if self.switcher:
+        if self.switcher or not self.may_control:
             return
         info = self.node.gpu.info
         if self.policy:
             self.policy.check_fits(info)
-        if not self.may_control:
-            return
         if self.job.model not in (None, info.name):
             raise DvfsError(
                 f"The settings were chosen for a {self.job.model}, and the application uses a "

@@ -12,6 +12,8 @@ from dvfs.guardian.client import Guardian, refuse_if_uncontrollable
 from dvfs.link import Link
 from dvfs.settings import Setting
 
+LOOK_EVERY_NS = 250_000_000
+
 
 class Setter(Protocol):
     def request(self, setting: Setting) -> None: ...
@@ -57,12 +59,12 @@ class RealNode:
         self.order_is_known = bool(device) or order_is_known(self.gpus)
         self.gpu_is_certain = len(visible) == 1 and self.order_is_known
         # Counted before the launch, since process ids do not match across containers.
-        self.busy = {
-            gpu.info.uuid for gpu in self.gpus if (gpu.compute_processes() or 0) > own_processes
-        }
+        self.processes = {gpu.info.uuid: gpu.compute_processes() or 0 for gpu in self.gpus}
+        self.busy = {uuid for uuid, count in self.processes.items() if count > own_processes}
+        self.look_ns = 0
         self.ended_ns: int | None = None
         self.guardian: Guardian | None = None
-        self.revoked = False
+        self.revoked = self.was_signalled = False
 
     def now_ns(self) -> int:
         return time.monotonic_ns()
@@ -72,6 +74,11 @@ class RealNode:
         timeout_s = max(until_ns - time.monotonic_ns(), 0) / 1e9
         ready, _, _ = select.select([link for link in links if link.is_open], [], [], timeout_s)
         self.revoked |= self.lifeline in ready
+        if self.order_is_known and not self.gpu_is_certain and until_ns > self.look_ns:
+            # A context that the runtime cannot see, such as Numba's, shows as one more process.
+            self.look_ns = until_ns + LOOK_EVERY_NS
+            before = self.processes[self.gpu.info.uuid]
+            self.gpu_is_certain = (self.gpu.compute_processes() or 0) > before
         return True
 
     def application_ended(self) -> None:
@@ -99,4 +106,8 @@ class RealNode:
 
     def control_is_revoked(self) -> bool:
         """The owner hangs up the lifeline, and waits for our end to close."""
+        if self.was_signalled and not self.revoked:
+            self.revoked = True
+            if self.guardian:
+                raise DvfsError("The dvfs agent was told to stop, and has restored the GPU.")
         return self.revoked

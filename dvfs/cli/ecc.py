@@ -1,6 +1,6 @@
 """ECC changes only at a reboot, so a campaign over it takes two sittings."""
 
-import sys
+import os
 
 from dvfs.cli.target import Target
 from dvfs.devices.base import GpuInfo
@@ -13,12 +13,18 @@ from dvfs.results import Results
 WORDS = {True: "on", False: "off"}
 
 
-def plan_modes(wanted: set[bool], gpu: GpuInfo) -> list[bool]:
+def plan_modes(wanted: set[bool], target: Target) -> list[bool]:
     """The present mode first. Empty if no other is asked for."""
+    gpu = target.gpu
     if wanted and gpu.ecc is None:
         raise DvfsError(f"The {gpu.name} has no ECC mode to set. Leave out --ecc.")
     if gpu.ecc is None or not wanted - {gpu.ecc}:
         return []
+    if len(visible_gpus(target.device)) > 1:
+        raise DvfsError(
+            "Several GPUs are visible, and --ecc must not change the wrong one. "
+            "Choose one with CUDA_VISIBLE_DEVICES."
+        )
     if gpu.ecc_pending != gpu.ecc:
         raise DvfsError(
             "A change of the ECC mode is already waiting for a reboot. "
@@ -42,7 +48,7 @@ def next_step(
             )
         elif gpu.info.uuid == first_uuid:  # another card of the model was never ours to change
             with Keeper(gpu) as keeper:
-                keeper.set_pending_ecc(original)
+                keeper.set_pending_ecc(original, original)
             terminal.say(
                 f"ECC is set back to {WORDS[original]}, pending the next reboot. "
                 f"Until then it stays {WORDS[other]}."
@@ -58,7 +64,7 @@ def next_step(
             )
             return
         with Keeper(gpu) as keeper:
-            keeper.set_pending_ecc(other)
+            keeper.set_pending_ecc(other, original)
     terminal.say(
         f"ECC {WORDS[other]} is pending, and `dvfs restore` takes that back. "
         "Reboot this node, and then measure the other mode with:"
@@ -71,4 +77,7 @@ def _ask(terminal: Terminal, gpu: GpuInfo, mode: bool) -> bool:
         f"Set ECC {WORDS[mode]} on the {gpu.name} ({gpu.uuid})? It takes effect at the next "
         "reboot, for every user, and lasts until it is set back. [y/N]"
     )
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    try:  # as bytes, since what the application left unread may be anything
+        return os.read(0, 1024).split(b"\n")[0].strip().lower() in (b"y", b"yes")
+    except OSError:  # closed, or unreadable as under nohup
+        return False

@@ -23,7 +23,7 @@ from dvfs.search.strategy import Strategy
 from dvfs.search.sweep import Sweep
 from dvfs.search.verify import Verify
 from dvfs.settings import DEFAULT, Schedule
-from dvfs.trace.folder import ResultFolder, Run
+from dvfs.trace.folder import ResultFolder, Run, explain
 from dvfs.trace.reader import read_launches
 
 
@@ -43,7 +43,7 @@ def start(
         from dvfs.search.sampler import make_sampler
 
         make_sampler(run.sampler, run.seed)  # refuses before anything runs
-    settings, modes = make_settings(wanted, target.gpu), ecc.plan_modes(ecc_modes, target.gpu)
+    settings, modes = make_settings(wanted, target.gpu), ecc.plan_modes(ecc_modes, target)
     run = replace(run, device=target.device, settings=settings, ecc=modes)
     return _explore(ResultFolder.create(out, run), target, limits)
 
@@ -51,7 +51,9 @@ def start(
 def resume(
     asked: Run,
     wanted: dict[str, Wanted],
+    ecc_modes: set[bool],
     path: Path,
+    out: Path | None,
     new_goal: Callable[[Goal], Goal],
     limits: Limits,
 ) -> int:
@@ -64,7 +66,7 @@ def resume(
         )
     folder.hold()
     with contextlib.chdir(run.directory if Path(run.directory).is_dir() else "."):
-        target = find_target(run.app, run.device, controls=True)
+        target = find_target(run.app, asked.device or run.device, controls=True)
     if launches and (earlier := launches[0].gpu).name != target.gpu.name:
         raise DvfsError(
             f"{path} was measured on a {earlier.name}, and this GPU is a {target.gpu.name}. "
@@ -73,13 +75,18 @@ def resume(
     repeated = {
         "--app": asked.app in ([], run.app),
         "--param": asked.params in ({}, run.params),
+        "--repeats": asked.repeats in (Run.repeats, run.repeats),
+        "--sampler": asked.sampler in (Run.sampler, run.sampler),
+        "--seed": asked.seed in (Run.seed, run.seed),
+        "--ecc": ecc_modes <= {*run.ecc, target.gpu.ecc},
+        "--out": out is None or out.resolve() == path.resolve(),
         "the settings": not wanted or make_settings(wanted, target.gpu) == run.settings,
     }
     if changed := [what for what, is_same in repeated.items() if not is_same]:
         raise DvfsError(f"--resume cannot change {changed[0]}. Leave that out, or start afresh.")
     if launches and not run.ecc and launches[0].gpu.ecc != target.gpu.ecc:
         raise DvfsError(f"The ECC mode has changed since {path} was measured. Start afresh.")
-    folder.update(goal=new_goal(run.goal))
+    folder.update(goal=new_goal(run.goal), device=target.device)
     return _explore(folder, target, limits)
 
 
@@ -131,8 +138,8 @@ def _explore(folder: ResultFolder, target: Target, limits: Limits) -> int:
     try:
         publish(results)
         show_plan(terminal, results)
-    except DvfsError as error:
-        ending.faults.append(str(error))
+    except (DvfsError, OSError) as error:
+        ending.faults.append(explain(error))
     if results.no_plan and not ending.faults:
         ending.faults.append(f"There is no policy. {results.no_plan}")
     show_ending(terminal, ending)

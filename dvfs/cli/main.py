@@ -133,15 +133,14 @@ def explore(
         host_power=host_power,
         scope=scope,
     )
-    limits = explore.Limits(
-        max_launches, values.parse_budget(budget) if budget else None, force, yes
-    )
+    budget_s = None if budget is None else values.parse_budget(budget)
+    limits = explore.Limits(max_launches, budget_s, force, yes)
     axes = dict(zip(AXES, (freqs, mem_freqs, power_limits), strict=True))
     wanted = {
         axis: values.parse_axis(text, axis) for axis, text in axes.items() if text is not None
     }
     words, params = [app, *(arguments or [])] if app else [], values.parse_params(param or [])
-    modes = values.parse_ecc(ecc) if ecc else set()
+    modes = set() if ecc is None else values.parse_ecc(ecc)
     run = Run(
         command,
         words,
@@ -153,7 +152,7 @@ def explore(
         seed=seed,
     )
     if resume:
-        raise Exit(explore.resume(run, wanted, resume, goal, limits))
+        raise Exit(explore.resume(run, wanted, modes, resume, out, goal, limits))
     if not app:
         raise DvfsError("Name the application with --app, or a result folder with --resume.")
     raise Exit(explore.start(run, wanted, modes, out, limits))
@@ -223,7 +222,8 @@ def verify(
     """Measure a policy against the default and the best single setting."""
     from dvfs.cli import explore, values
 
-    limits = explore.Limits(max_launches, values.parse_budget(budget) if budget else None, force)
+    budget_s = None if budget is None else values.parse_budget(budget)
+    limits = explore.Limits(max_launches, budget_s, force)
     raise Exit(explore.verify([app, *(arguments or [])], policy, device, rounds, out, limits))
 
 
@@ -265,10 +265,11 @@ def restore(
 def main() -> None:
     try:
         cli(prog_name="dvfs")
-    except DvfsError as error:
+    except (DvfsError, OSError) as error:
         from dvfs.report.text import printable
+        from dvfs.trace.folder import explain
 
-        print(f"dvfs: {printable(str(error))}", file=sys.stderr)
+        print(f"dvfs: {printable(explain(error))}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -10,7 +10,7 @@ from dvfs.link import Message
 from dvfs.policy import read_policy
 from dvfs.search.launcher import Ending, ProcessLauncher
 from dvfs.settings import DEFAULT, NO_REGION, Trial
-from dvfs.trace.folder import ResultFolder, Run
+from dvfs.trace.folder import ResultFolder, Run, explain
 
 
 def measure(words: list[str], device: str | None, out: Path | None) -> int:
@@ -58,10 +58,12 @@ def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[s
     try:
         folder.end_launch(ending.exit_status())
         results = Results(folder)
-        terminal.summary(results.summary)
-        results.save()
+        try:
+            results.save()  # first, because after a hang-up there is no terminal to write to
+        finally:
+            terminal.summary(results.summary)
         terminal.line(f"Results: {folder.shown}")
-    except DvfsError as error:
-        ending.faults.append(str(error))
+    except (DvfsError, OSError) as error:
+        ending.faults.append(explain(error))
     show_ending(terminal, ending)
     return ending

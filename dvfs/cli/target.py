@@ -35,7 +35,7 @@ class Target:
 
 def find_app(app: str) -> tuple[list[str], bool]:
     """The command, and whether it is a bundled workload."""
-    path, bundled = Path(app).expanduser(), bundled_folder() / app
+    path, bundled = Path(os.path.expanduser(app)), bundled_folder() / app  # noqa: PTH111
     if not path.exists() and app == path.name and path.suffix == ".py" and bundled.is_file():
         say(f"There is no {app} here, so this is the workload that comes with dvfs.")
         path = bundled
@@ -59,7 +59,7 @@ def find_target(words: list[str], device: str | None, controls: bool) -> Target:
     words = [*command, *words[1:]]
     if not (device or "").startswith("sim"):
         try:
-            gpu = visible_gpus(device)[0]
+            gpu, *others = visible_gpus(device)
         except NoGpuError as error:
             if not is_bundled or device:
                 raise DvfsError(
@@ -70,6 +70,8 @@ def find_target(words: list[str], device: str | None, controls: bool) -> Target:
         else:
             if controls:
                 refuse_if_uncontrollable(gpu)
+            elif not others and gpu.compute_processes():
+                say("The GPU is busy with another job, whose energy will be counted too.")
             return Target(words, device, gpu.info)
     assert device is not None
     if is_bundled and "scale=" not in device:

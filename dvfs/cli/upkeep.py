@@ -57,7 +57,7 @@ def _examine(gpu: Gpu) -> Iterator[tuple[str, str]]:
     yield "--ecc", ecc[info.ecc] + pending
     yield "setting", _permission(gpu)
     if processes := gpu.compute_processes():
-        yield "busy", f"{processes} processes use it. Their energy would be measured too."
+        yield "busy", f"Processes on it: {processes}. Their energy would be measured too."
     try:
         journal = Journal.read(info.uuid)
     except DvfsError as error:
@@ -159,6 +159,6 @@ def _undo(gpu: Gpu) -> list[str]:
     with Keeper(gpu) as keeper:
         undone = keeper.restore()
         if (original := keeper.journal.original_ecc) is not None:
-            keeper.set_pending_ecc(original)
+            keeper.set_pending_ecc(original, original)
             undone.append("ECC mode" + " (at the next reboot)" * (gpu.info.ecc != original))
     return undone

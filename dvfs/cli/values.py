@@ -30,7 +30,8 @@ def parse_axis(text: str, axis: str) -> Wanted:
             _split(part) for part in (ends if len(ends) > 1 else re.split("[,;]", text.strip(" ,")))
         ]
         shared = next((unit for _, unit in reversed(parts) if unit), "")  # as in 1.0-1.4GHz
-        values = [number * units[unit or (shared if number < 10 else "")] for number, unit in parts]
+        scaled = (number * units[unit or (shared if number < 10 else "")] for number, unit in parts)
+        values = [round(value, 6) for value in scaled]  # 1.005 × 1000 falls just short of 1005
         if len(ends) <= 3 and all(values):
             return Span(*values) if len(ends) > 1 else values
     except KeyError:
@@ -95,13 +96,13 @@ def parse_goal(
 ) -> Goal:
     """An objective or a limit replaces both of the earlier ones."""
     goal = earlier
-    if objective or max_slowdown:
-        objective = (objective or "energy").lower()
+    if objective is not None or max_slowdown is not None:
+        objective = "energy" if objective is None else objective.lower()
         if objective not in TIME_EXPONENTS:
             raise DvfsError(f"There is no objective {objective!r}. Choose edp, ed2p or energy.")
-        limit = parse_slowdown(max_slowdown) if max_slowdown else None
+        limit = None if max_slowdown is None else parse_slowdown(max_slowdown)
         goal = replace(goal, objective=objective, max_slowdown=limit)
-    if host_power:
+    if host_power is not None:
         try:
             number, unit = _split(host_power)
             goal = replace(goal, host_power_w=number * POWER_UNITS[unit])

@@ -39,7 +39,7 @@ def _ask(call: Callable[..., Any], *args: Any) -> Any:
     """Older drivers and smaller cards lack many calls, and then the answer is None."""
     try:
         return call(*args)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         return None
 
 

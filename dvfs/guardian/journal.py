@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from dvfs.errors import DvfsError
+from dvfs.settings import AXES
 
 
 def state_folder() -> Path:
@@ -32,7 +33,11 @@ class Journal:
         try:
             fields = json.loads(path.read_bytes())
             same_boot = fields["boot_id"] == _boot_id()  # a reboot clears locks and limits
-            return cls(path, dict(fields["originals"]) if same_boot else {}, fields["original_ecc"])
+            originals = dict(fields["originals"]) if same_boot else {}
+            for axis, value in originals.items():
+                if axis not in AXES or not isinstance(value, int | float | None):
+                    raise ValueError(f"it lists {axis!r} as {value!r}")
+            return cls(path, originals, fields["original_ecc"])
         except (FileNotFoundError, NotADirectoryError):
             return cls(path)
         except (OSError, ValueError, KeyError, TypeError) as error:

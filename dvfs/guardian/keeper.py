@@ -62,7 +62,11 @@ class Keeper:
                 "Wait for it to end, or choose another GPU with CUDA_VISIBLE_DEVICES."
             ) from None
         fresh = Journal(state_folder() / f"{name}.json")
-        self.journal = fresh if ignore_journal else Journal.read(name)
+        try:
+            self.journal = fresh if ignore_journal else Journal.read(name)
+        except DvfsError:
+            os.close(self._lock)
+            raise
         # A killed run may have left its own limit in force, so the journal knows better.
         self._found_limit_w = self.journal.originals.get("power_limit_w", gpu.info.power_limit_w)
 
@@ -90,8 +94,9 @@ class Keeper:
             first = axis not in originals
             if first:
                 originals[axis] = self._found_limit_w if axis == "power_limit_w" else None
-                self._save()
             try:
+                if first:
+                    self._save()
                 self._write(axis, originals[axis] if wanted is None else wanted)
             except DvfsError:
                 if first:  # nothing was changed, so there is nothing to undo
@@ -128,10 +133,10 @@ class Keeper:
         self._save()
         return [AXIS_NAMES[axis] for axis in axes]
 
-    def set_pending_ecc(self, enabled: bool) -> None:
+    def set_pending_ecc(self, enabled: bool, original: bool) -> None:
         """This outlives the run on purpose. The journal keeps the first mode until it is back."""
         before = self.journal.original_ecc
-        self.journal.original_ecc = self.gpu.info.ecc if before is None else before
+        self.journal.original_ecc = original if before is None else before
         self._save()
         try:
             self._write("ecc", enabled)

@@ -3,17 +3,19 @@
 import atexit
 import os
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from dvfs.agent.client import Agent
+from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent
 from dvfs.agent.job import MEASURING, Job, probe_for
 from dvfs.errors import DvfsError
 from dvfs.policy import read_policy
 from dvfs.runtime import regions
 from dvfs.runtime.gpu_queue import find_queues
-from dvfs.runtime.layout import SESSION_VARIABLE
-from dvfs.settings import Trial
+from dvfs.runtime.layout import POLICY_LINK, SESSION_VARIABLE
+from dvfs.settings import NO_REGION, Trial
 from dvfs.trace.folder import ResultFolder, Run
 
 if TYPE_CHECKING:
@@ -22,13 +24,20 @@ if TYPE_CHECKING:
 _agent: Agent | None = None
 _applies_policy = False
 _warned: set[str] = set()
+_loading = threading.Lock()
 
 
 def _warn_once(message: str) -> None:
     # Not `warnings.warn`, which a filter can turn into an exception.
     if message not in _warned:
         _warned.add(message)
-        print(f"dvfs: {message}", file=sys.stderr)
+        with suppress(OSError, ValueError):  # stderr is closed
+            print(f"dvfs: {message}", file=sys.stderr)
+
+
+def _is_attached() -> bool:
+    """A job that was submitted from inside another inherits the name of a session long gone."""
+    return regions.session is not None and Path(regions.session).is_dir()
 
 
 def _attach(job: Job) -> None:
@@ -45,13 +54,19 @@ def _detach() -> None:
         regions.listen(None)
         os.environ.pop(SESSION_VARIABLE, None)
         agent.link.send(ended=True)
-        while agent.receive():
-            pass
+        messages = list(iter(agent.receive, None))
         agent.close()
+        if not any("finished" in message for message in messages):
+            _warn_once(ENDED_FROM_OUTSIDE)
+            try:
+                agent.recover()
+            except DvfsError as error:
+                _warn_once(str(error))
 
 
 def _disown() -> None:
-    global _agent
+    global _agent, _loading
+    _loading = threading.Lock()
     if _agent:
         _agent.forget()
         _agent = None
@@ -72,26 +87,35 @@ def load_policy(path: str | os.PathLike[str], *, device: str | None = None) -> b
     It never raises. If the policy cannot be applied, it says why on stderr, returns False, and the
     job runs at the default. A second call replaces the first policy.
     """
+    try:
+        with _loading:
+            return _load_policy(Path(path), device)
+    except Exception as error:
+        cause = error if isinstance(error, DvfsError) else f"load_policy failed: {error!r}."
+        _warn_once(f"{cause} The job goes on at the default.")
+        return False
+
+
+def _load_policy(path: Path, device: str | None) -> bool:
     global _applies_policy
     if _applies_policy:
         _detach()
-    if regions.session:
+    if _is_attached():
+        if Path(str(regions.session), POLICY_LINK).resolve() == path.resolve():
+            return True  # a worker that runs its parent's script again
         _warn_once("load_policy is ignored, because dvfs is already attached to this process.")
         return False
-    try:
-        schedule, in_use = read_policy(Path(path)).schedule(), _device_in_use()
-        job = Job(
-            device=device or in_use,
-            schedule=schedule,
-            probe=probe_for(schedule.settings()),
-            policy=os.fspath(path),
-            attached=True,
-            own_processes=int(in_use is not None or _has_cuda_loaded()),
-        )
-        _attach(job)
-    except (DvfsError, OSError) as error:
-        _warn_once(f"{error} The job goes on at the default.")
-        return False
+    schedule, in_use = read_policy(path).schedule(), _device_in_use()
+    job = Job(
+        device=device or in_use,
+        schedule=schedule,
+        whole_launch=NO_REGION in schedule.functions,
+        probe=probe_for(schedule.settings()),
+        policy=str(path),
+        attached=True,
+        own_processes=int(in_use is not None or _has_cuda_loaded()),
+    )
+    _attach(job)
     _applies_policy = True
     return True
 
@@ -122,7 +146,8 @@ class measure:
         self._results: Results | None = None
 
     def __enter__(self) -> Self:
-        if regions.session:
+        self._folder = self._results = None
+        if _is_attached():
             _warn_once("dvfs is already attached to this process, so the block is only a region.")
         else:
             device = self._device or _device_in_use()
@@ -139,7 +164,7 @@ class measure:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._region.__exit__(kind, error, traceback)
-        if self._folder:
+        if self._folder and _agent:  # a forked child has none, and leaves the folder alone
             _detach()
             self._folder.end_launch(0 if error is None else 1)
             if error is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import mmap
 import os
 from sys import modules
@@ -24,6 +25,7 @@ from dvfs.runtime.layout import (
     PLACE_SHIFT,
     RING_WORDS,
     TAIL,
+    UNDRAINED_FILE,
     VERSION,
     WAIT_MARKED_ONLY,
     WAIT_PLACE,
@@ -33,18 +35,17 @@ from dvfs.runtime.layout import (
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 
 
-def append_note(session: str, **note: object) -> None:
+def append_note(session: str, **note: object) -> bool:
     """One appended write, so that the lines of several processes never mix."""
-    import json
-
+    line = json.dumps(note).encode() + b"\n"
     try:
         notes = os.open(f"{session}/{NOTES_FILE}", os.O_WRONLY | os.O_APPEND)
         try:
-            os.write(notes, json.dumps(note).encode() + b"\n")
+            return os.write(notes, line) == len(line)
         finally:
             os.close(notes)
-    except OSError:  # the agent has gone; the application carries on
-        return
+    except OSError:  # the agent has gone, or memory is full; the application carries on
+        return False
 
 
 class Place:
@@ -69,6 +70,7 @@ class Lane:
         self.words = memory[:MARKS_OFFSET].cast("Q")
         self.floats = memory[:MARKS_OFFSET].cast("d")
         self.marks = memory[MARKS_OFFSET:]
+        self.words[WAIT_MARKED_ONLY] = os.access(f"{session}/{UNDRAINED_FILE}", os.F_OK)
         self.head = 0
         self.last_mark = 0
         self.places = 1
@@ -78,8 +80,8 @@ class Lane:
         rank = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), None)
         self.note(version=VERSION, pid=os.getpid(), rank=rank)
 
-    def note(self, **note: object) -> None:
-        append_note(self.session, lane=self.name, **note)
+    def note(self, **note: object) -> bool:
+        return append_note(self.session, lane=self.name, **note)
 
     def notice(self, what: str) -> None:
         if what not in self.notices:
@@ -124,9 +126,11 @@ class Lane:
             if self.places == MAX_PLACES:
                 self.notice("too-many-regions")
                 return Place(parent.number, name, parent)  # counts as the enclosing region
-            place = Place(self.places, name, parent)
-            self.places += 1
-            self.note(place=place.number, parent=parent.number, name=name)
+            if self.note(place=self.places, parent=parent.number, name=name):
+                place = Place(self.places, name, parent)
+                self.places += 1
+            else:  # the agent must never meet a place that has no name
+                place = Place(parent.number, name, parent)
         parent.children[name] = place
         return place
 
@@ -168,7 +172,10 @@ class Lane:
             if not self.queues:
                 self.queues = find_queues()
                 if not self.queues:
-                    return WAITED if "jax" not in modules or self.waits_for_results() else 0
+                    if "jax" in modules:
+                        return WAITED if self.waits_for_results() else 0
+                    self.notice("no-context-yet")
+                    return WAITED
                 self.note(gpu=self.queues[0].address())
             if any(queue.is_recording() for queue in self.queues):
                 self.notice("captured")

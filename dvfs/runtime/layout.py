@@ -6,6 +6,8 @@ and one file of notes, to which every thread appends JSON lines. docs/formats.md
 
 SESSION_VARIABLE = "DVFS_SESSION"
 NOTES_FILE = "notes"
+UNDRAINED_FILE = "undrained"  # if it exists, a new ring starts with WAIT_MARKED_ONLY set
+POLICY_LINK = "policy"  # to the policy that is being applied, if any
 VERSION = 1
 
 # Header words. The application writes the first two, the agent the rest.

@@ -47,6 +47,8 @@ class _Loan:
 
 
 def _open_lane() -> Lane | None:
+    if sys.is_finalizing():  # in a `__del__` at exit, when nothing can be imported
+        return None
     from dvfs.runtime.lane import Lane, append_note
 
     folder, lane = session, None
@@ -86,6 +88,11 @@ class Region:
     def __call__(self, function: Function) -> Function:
         from functools import wraps
 
+        method: Any = function
+        if isinstance(method, staticmethod | classmethod):
+            return type(method)(self(method.__func__))  # type: ignore[return-value]
+        if isinstance(method, property) and method.fget:
+            return method.getter(self(method.fget))  # type: ignore[return-value]
         name = self.name or getattr(function, "__qualname__", type(function).__name__)
         named = Region(name, self.flops, self.bytes)
 
@@ -134,7 +141,7 @@ def _wait_for_jax(result: object) -> None:
 def _amount(declared: Any) -> float | None:
     try:
         amount = float(declared)
-    except (TypeError, ValueError, OverflowError):
+    except Exception:  # each array library has an error of its own
         return None
     return amount if 0 <= amount < float("inf") else None
 
@@ -156,7 +163,7 @@ def region(name: Any = "", /, *, flops: Any = None, bytes: Any = None) -> Any:
     the work of one call, from which the simulator takes its time.
     """
     if type(name) is not str:
-        if callable(name):
+        if callable(name) or isinstance(name, classmethod | property):
             return Region("", None, None)(name)
         name = str(name)
     if flops is not None or bytes is not None:

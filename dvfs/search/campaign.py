@@ -58,10 +58,12 @@ class _Search:
         self.is_done = False
 
     def _recordings(self) -> list[Recording]:
+        folder = self.campaign.folder
         return [
             Recording(launch)
-            for launch in read_launches(self.campaign.folder)
-            if launch.record.params == self.params and launch.gpu.ecc == self.campaign.ecc
+            for launch in read_launches(folder)
+            if launch.record.params == self.params
+            and (launch.gpu.ecc == self.campaign.ecc or not folder.run.ecc)
         ]
 
     def _progress(self) -> Progress:
@@ -70,9 +72,9 @@ class _Search:
             w.trial.number for r in recordings[len(self.earlier) :] for w in r.launch.windows
         }
         pending = [trial for trial in self.sent if trial.number not in measured]
-        return Progress(
-            self.campaign.folder.run, self.params, self.campaign.ecc, recordings, pending
-        )
+        # The application may choose a GPU whose mode is not that of the first.
+        ecc = recordings[-1].launch.gpu.ecc if recordings else self.campaign.ecc
+        return Progress(self.campaign.folder.run, self.params, ecc, recordings, pending)
 
     def _affordable(self, progress: Progress) -> int:
         budget_s = self.campaign.budget_s

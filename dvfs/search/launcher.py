@@ -1,21 +1,22 @@
 """Run the application once beside an agent, and leave the GPU as it was. Standard library only."""
 
 import os
+import shutil
 import signal
 import subprocess
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from dvfs.agent.client import Agent
+from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent
 from dvfs.agent.job import Job
-from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
-from dvfs.guardian.keeper import recover
 from dvfs.link import Message
 from dvfs.runtime.layout import SESSION_VARIABLE
+from dvfs.trace.folder import explain
 
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # schedulers ask for a checkpoint with these
@@ -69,9 +70,12 @@ class ProcessLauncher:
                     close_fds=False,  # MPI launchers talk to their ranks through descriptors
                 )
             except OSError as error:
+                agent.close()
+                if job.trace:  # of a launch that never was
+                    shutil.rmtree(job.trace, ignore_errors=True)
                 raise DvfsError(
                     f"Cannot start {self.words[0]}: {error.strerror}. "
-                    "--app takes a Python file or an executable."
+                    "--app takes a Python file, a program, or a script with a #! line."
                 ) from None
             handlers = _forward_signals(app, agent, ending)
             waiter = threading.Thread(target=_report_end, args=(app, agent))
@@ -122,22 +126,20 @@ def _converse(agent: Agent, listen: Listener, ending: Ending) -> None:
         try:
             if reply := listen(message):
                 agent.link.send(**reply)
-        except DvfsError as error:
-            ending.faults.append(str(error))
+        except (DvfsError, OSError) as error:
+            ending.faults.append(explain(error))
             agent.restore_now()
             agent.link.send(trials=[])
+            with suppress(OSError):  # now, since the application may run on for hours
+                listen({"fault": ending.faults[-1]})
             listen = lambda message: {"trials": []} if "need" in message else None  # noqa: E731
-    ending.faults.append(
-        "The dvfs agent was ended from outside, so the rest of the launch ran at the default and "
-        "was not recorded."
-    )
+    ending.faults.append(ENDED_FROM_OUTSIDE)
 
 
 def _restore(agent: Agent, ending: Ending) -> None:
     agent.restore_now()
     agent.link.hang_up()
     try:
-        if agent.gpu_uuid and agent.gpu_uuid.startswith("GPU-"):  # the guardian may be dead too
-            recover(visible_gpus(agent.gpu_uuid)[0])
+        agent.recover()
     except DvfsError as error:
         ending.faults.append(str(error))

@@ -1,6 +1,7 @@
 """The settings to explore, from the user's ranges and what the GPU supports."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,8 @@ def axis_values(wanted: Wanted, axis: str, gpu: GpuInfo) -> list[float]:
             ]
     if is_clock:
         values = [min(supported, key=lambda mhz: abs(mhz - value)) for value in values]
-    return sorted({round(value) for value in values})
+    low, high = math.ceil(supported[0]), math.floor(supported[-1])  # whole watts, in the range
+    return sorted({min(max(round(value), low), high) for value in values})
 
 
 def automatic_clocks(gpu: GpuInfo) -> list[float]:

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -53,7 +54,8 @@ def write_whole(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         raise cannot_write(path, error) from None
 
 
@@ -61,6 +63,17 @@ def cannot_write(path: Path, error: OSError) -> DvfsError:
     return DvfsError(
         f"Cannot write {path}: {error.strerror or error}. "
         "Free some space there, or choose another place with --out."
+    )
+
+
+def explain(error: DvfsError | OSError) -> str:
+    """Libraries write into the result folder too, and raise the system's own errors."""
+    if isinstance(error, DvfsError):
+        return str(error)
+    where = f" ({error.filename})" if error.filename else ""
+    return (
+        f"{error.strerror or error}{where}. "
+        "Check the path, its permissions and the free space, or choose another place with --out."
     )
 
 
@@ -76,7 +89,11 @@ class ResultFolder:
             folder = cls(_claim(out) if out else _new_folder(run.command), run)
         except OSError as error:
             raise cannot_write(out or DEFAULT_PARENT, error) from None
-        folder.update()
+        try:
+            folder.update()
+        except DvfsError:
+            folder.discard_if_unused()
+            raise
         return folder
 
     @classmethod
@@ -121,10 +138,11 @@ class ResultFolder:
 
     def launches(self) -> list[Path]:
         found = (path.parent for path in self.path.glob(f"trace/*/{LAUNCH_FILE}"))
-        return sorted(found, key=lambda path: int(path.name))
+        return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
 
     def new_launch(self, params: dict[str, str], trial: Trial) -> Path:
-        path = self.path / "trace" / f"{len(self.launches()) + 1:03}"
+        last = max((int(path.name) for path in self.launches()), default=0)
+        path = self.path / "trace" / f"{last + 1:03}"
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -140,14 +158,15 @@ class ResultFolder:
 
     def discard_if_unused(self) -> None:
         """After a refusal, so that the same command can be given again."""
-        for path in self.launches():
-            if not (path / NOTES).exists():
-                shutil.rmtree(path)
-        if not self.launches():
-            shutil.rmtree(self.path / "trace", ignore_errors=True)
-            (self.path / RUN_FILE).unlink()
-            if not any(self.path.iterdir()) and self.path != Path.cwd():
-                self.path.rmdir()
+        with suppress(OSError):  # the refusal is what the user has to see
+            for path in self.launches():
+                if not (path / NOTES).exists() or not (path / NOTES).stat().st_size:
+                    shutil.rmtree(path)
+            if not self.launches():
+                shutil.rmtree(self.path / "trace", ignore_errors=True)
+                (self.path / RUN_FILE).unlink(missing_ok=True)
+                if self.path != Path.cwd():
+                    self.path.rmdir()
 
 
 def read_record(launch: Path) -> LaunchRecord:

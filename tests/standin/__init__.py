@@ -1,0 +1,1 @@
+"""A stand-in NVIDIA driver for the real pynvml, and applications that work on its GPUs."""
