@@ -1,5 +1,6 @@
 """`report`: one page for a result folder, or a comparison of several. It changes no result."""
 
+import gzip
 from pathlib import Path
 
 from dvfs.errors import DvfsError
@@ -57,8 +58,11 @@ def _check_page(page: Path) -> None:
 
 def _check_export(path: Path) -> None:
     """A slip of the hand must not replace a policy or an application."""
-    if path.is_file() and path.suffix != ".gz":
-        with path.open("rb") as file:
-            start = file.read(100)
-        if start and b"traceEvents" not in start:
+    if path.is_file() and path.stat().st_size:
+        try:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                start = file.read(100)
+        except (OSError, EOFError):
+            start = b""
+        if b"traceEvents" not in start:
             raise DvfsError(f"{path} exists and is no timeline. Give --perfetto another name.")

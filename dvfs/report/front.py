@@ -84,7 +84,7 @@ def front_chart(results: Results) -> Chart:
         }
         data.append(trace(name, [outcome], mode="markers", marker=marker, **errors))
 
-    x_range, y_range = (_padded(values) for values in positions(pickable).values())
+    x_range, y_range = (_range(plan, pickable, metric) for metric in ("time", "energy"))
     lines, notes = _equal_edp(x_range, y_range)
     if plan.goal.max_slowdown is not None:
         limit = {"x": [100 * plan.goal.max_slowdown] * 2, "y": y_range, "hoverinfo": "skip"}
@@ -118,9 +118,14 @@ def _one_setting(plan: Plan) -> Spec:
     }
 
 
-def _padded(values: list[float]) -> list[float]:
-    margin = max(0.08 * (max(values) - min(values)), 0.5)
-    return [max(min(values) - margin, -99.9), max(values) + margin]
+def _range(plan: Plan, outcomes: list[Outcome], metric: str) -> list[float]:
+    """With the policy's error bar, and room at the slow end to name the lines of equal EDP."""
+    value, error = plan.best.changes[metric]
+    values = [each.changes[metric].value for each in outcomes]
+    values += [value - (error or 0), value + (error or 0)]
+    low, high = 100 * min(values), 100 * max(values)
+    margin = max(0.07 * (high - low), 0.5)
+    return [max(low - margin, -99.9), high + margin * (2.2 if metric == "time" else 1)]
 
 
 def _equal_edp(x_range: list[float], y_range: list[float]) -> tuple[list[Spec], list[Spec]]:

@@ -84,7 +84,7 @@ def _trade_off(results: Results) -> Section:
 
 def _curves(results: Results) -> Iterator[Section]:
     panels = Panels(results)
-    order = "The functions that take the most time come first."
+    order = "The longest come first."
     if panels.left_out:
         order += f" The last {panels.left_out} are only in profile.csv."
     held = " Other axes stand as at the baseline."

@@ -28,13 +28,14 @@ class Terminal:
         self.bar: Progress | None = None
         self.logged = 0
 
-    def line(self, text: str = "", style: str = "", indent: str = "") -> None:
+    def line(self, text: str = "", style: str = "", indent: str = "", cut: bool = False) -> None:
+        """A word longer than the line stays whole, as a path has to, unless `cut`."""
         width = self.console.width
         lines = textwrap.wrap(
             printable(text),
             width,
             subsequent_indent=indent,
-            break_long_words=False,
+            break_long_words=cut,
             break_on_hyphens=False,
         )
         self.console.print(Text("\n".join(lines), style), soft_wrap=True)
@@ -108,7 +109,7 @@ class Terminal:
             self._profile(summary)
         self.line()
         for note in summary["notes"]:
-            self.line(f"- {note}", indent="  ")
+            self.line(f"- {note}", indent="  ", cut=True)
 
     def _profile(self, summary: Summary) -> None:
         time_s, energy_j = summary["time_s"], summary["energy_j"]
