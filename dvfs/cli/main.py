@@ -233,7 +233,7 @@ def report(
         list[Path], Argument(metavar="DIR...", help="One result folder, or several to compare.")
     ],
     price: Annotated[
-        str | None, option("AMOUNT", "Of one kWh, to show the saving in money.")
+        str | None, option("AMOUNT", "Of one kWh, such as 0.25EUR, to show the saving in money.")
     ] = None,
     carbon: Annotated[
         str | None, option("AMOUNT", "CO2e of one kWh, such as 350g, to show the saving in it.")
@@ -241,7 +241,9 @@ def report(
     perfetto: Annotated[
         Path | None, option("FILE", "Also export the timeline, for Perfetto.")
     ] = None,
-    out: Annotated[Path | None, option("FILE", "The page. [default: DIR/report.html]")] = None,
+    out: Annotated[
+        Path | None, option("FILE", "The page. [default: DIR/report.html, or comparison.html]")
+    ] = None,
 ) -> None:
     """Write a report that opens offline."""
     from dvfs.cli import reporting
