@@ -3,6 +3,8 @@
 import gzip
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from dvfs.errors import DvfsError
 from dvfs.report.page import REPORT_FILE, write_page
 from dvfs.report.perfetto import write_perfetto
@@ -39,7 +41,8 @@ def report(
     if perfetto:
         _check_export(perfetto)
         write_perfetto(runs[0], perfetto)
-    write_page(runs, page, tariff)
+    with threadpool_limits(1):  # small matrices, and often a busy login node
+        write_page(runs, page, tariff)
     for run in runs if tariff.is_given else ():
         name = f"{run.folder.shown}{' (SIMULATED)' * run.simulated}"
         terminal.line(f"{name}, per GPU-year: {yearly(run, tariff)}.", indent="  ")
