@@ -111,6 +111,9 @@ class Node:
             "STANDIN_STATE": str(self.state),
             "PYTHONPATH": f"{HERE.parent}:{HERE / 'fake'}",
             "DVFS_STATE_DIR": str(home / "state"),
+            # Compiling pandas anew in every process would double the time of these tests.
+            "PYTHONPYCACHEPREFIX": str(libraries / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
         }
 
     def allow_writes(self):
