@@ -16,6 +16,7 @@ from dvfs.trace.reader import Array
 
 MAX_FUNCTIONS = 120
 WINDOW_PARTS = 3
+MIN_VISITS, DISTINCT = 8, 1.3  # before calls in one place count as of another size
 
 
 @dataclass(frozen=True)
@@ -129,10 +130,25 @@ class _Pieces:
         keys, row, counts = np.unique(key, return_inverse=True, return_counts=True)
         rows = row[np.searchsorted(segments, self.segment)]
         seconds = sparse.csr_array((self.lengths_s, (rows, self.cell)), (len(keys), self.cells))
-        equations = Equations(seconds, counts.astype(float), keys % self.functions)
+        equations = Equations(
+            seconds, np.bincount(row, self._sizes(segments)), keys % self.functions
+        )
         # Work grows with the steps done, and not with the seconds that they took.
         position = np.bincount(row, segments) / counts
         return self._observed(equations, keys // self.functions // WINDOW_PARTS, position)
+
+    def _sizes(self, segments: Array) -> Array:
+        """A function can do more work in one place than in another. Counting such calls by their
+        size keeps the branches that a window took from looking like an effect of its setting."""
+        timeline = self.recording.timeline
+        latest = np.maximum.accumulate(np.arange(len(timeline.function)) * (timeline.function > 0))
+        after = timeline.function[np.append(0, latest)[segments]]
+        function, lengths_s = self.function[segments], pd.Series(timeline.lengths_s[segments])
+        places = lengths_s.groupby([function, after])
+        sizes = places.transform("mean") / lengths_s.groupby(function).transform("mean")
+        is_clear = (places.transform("size") >= MIN_VISITS) & ~sizes.between(1 / DISTINCT, DISTINCT)
+        sizes = sizes.where(is_clear, 1.0)
+        return np.asarray(sizes / sizes.groupby(function).transform("mean"))
 
     def power(self) -> Observed:
         meter, none = self.recording.meter, np.empty(0, int)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dvfs.agent.switcher import ignored_lock_error
+from dvfs.agent.switcher import IGNORED_NS, ignored_lock_error
 from dvfs.attribution.clocks import switch_timing
 from dvfs.attribution.curves import Curves, Model, fit_curves
 from dvfs.attribution.evidence import Evidence, gather, renumber
@@ -122,11 +122,16 @@ class Exploration:
         lock = pd.Series(locks[achieved.index % len(locks)], achieved.index)
         lowest_mhz = achieved[lock.notna()].min()
         below = lock < 0.97 * lowest_mhz
-        if below.any() and self.timing.lag_s is None:  # no lock was ever seen to act
+        locked_s = evidence.speed.equations.seconds.sum(axis=0)[lock.index[below]].sum()
+        if locked_s > IGNORED_NS / 2e9 and self.timing.lag_s is None:  # and none was seen to act
             raise ignored_lock_error(lock[below].min(), lowest_mhz)
         if self.rare.all():
             raise TooLittleError(
                 "Fewer than two settings were measured before the application ended."
+            )
+        if self.model.power is None and any(each.meter for each in self.recordings):
+            raise TooLittleError(
+                "The trials were too short for the energy counter. Run for longer."
             )
         if self.model.power is None:
             raise TooLittleError(

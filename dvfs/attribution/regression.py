@@ -99,7 +99,7 @@ def regress(
         prior_precision = scales[term] ** -2
         curvature[np.diag_indices_from(curvature)] += prior_precision
         root, _ = linalg.lapack.dtrtri(linalg.cholesky(curvature, check_finite=False))
-        gradient = design.T @ (weighted.T @ errors) - prior_precision * weights
+        gradient = design.T @ (errors @ weighted.tocsc()) - prior_precision * weights
         step = root @ (root.T @ gradient)
         moved = abs(slopes @ (design @ step)).max()
         weights = weights + step / max(abs(design @ step).max(), 1.0)
