@@ -110,7 +110,7 @@ def policy_from_json(fields: Any) -> Policy:
             raise ValueError(f'"{key}" cannot be {json.dumps(value)[:60]}')
         return default if value is None else value
 
-    objective = get("objective", str, "edp")
+    objective = get("objective", str, "edp").lower()
     if objective not in ("edp", "ed2p", "energy"):
         raise ValueError(f'"objective" is {objective!r}, not edp, ed2p or energy')
     switch, single = get("switch", dict, {}), get("best_single", dict)

@@ -35,8 +35,6 @@ def crash_after(node, command, windows):
 
 def test_a_sweep_survives_a_crash(node):
     command = node.start(f"{SWEEP} --freqs 600:1500:300 --repeats 3 {TO_THE_END} --work 2")
-    wait_for(lambda: windows_in())
-    assert "Another dvfs is writing" in node.dvfs("sweep --resume out", 1).said
     crash_after(node, command, 3)
     assert len(profile())
     assert "cannot change --seed" in node.dvfs("sweep --resume out --seed 5", 1).said
@@ -133,6 +131,7 @@ def test_verify(node, function, rounds, verdict, status):
     line = f"verify --app APP --policy policy.json --out out --rounds {rounds}"
     node.dvfs(f"{line} {TO_THE_END} --functions {function}", status)
     assert read_summary()["verdict"] == verdict
+    assert read_summary()["measured"]["policy"]["slowdown"] > -0.5
     assert node.gpu.settings() == UNTOUCHED
 
 

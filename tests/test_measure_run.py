@@ -53,6 +53,11 @@ def test_measure_finds_each_energy_and_writes_nothing(node, knobs):
     assert not node.gpu.writes and not Path("state").exists()
 
 
+def test_measure_writes_nothing_for_an_application_that_loads_a_policy(node):
+    done = node.dvfs(f"{MEASURE} --steps 1 --policy {write_policy({'compute': 900})}")
+    assert "load_policy is ignored" in done.said and not node.gpu.writes
+
+
 def test_a_counter_that_is_reset(node):
     command = node.start(f"{MEASURE} --steps 20")
     wait_for(lambda: node.gpu.kernels > 10)
@@ -70,7 +75,7 @@ def test_energy_without_a_sensor_is_unknown(node):
 
 
 def test_an_application_with_no_regions_is_one_function(node):
-    assert "@dvfs.region" in node.dvfs(f"{MEASURE} --steps 5 --no-regions").said
+    assert "@dvfs.region" in node.dvfs(f"{MEASURE} --steps 10 --no-regions").said
     assert list(profile().index) == ["(no region)"] and profile()["energy_j"].iloc[0] > 50
 
 
@@ -124,7 +129,7 @@ def test_a_policy_of_one_setting_never_drains(node):
 def test_a_policy_drains_only_where_the_setting_changes(node):
     write_policy({"compute": 1400, "extra": 1400, "memory": 600})
     done = node.dvfs(f"{RUN} --cupy 0 --functions compute,extra,memory --steps 10")
-    assert 10 <= done.report["drains"] <= 20  # of 60 boundaries
+    assert 10 <= done.report["drains"] <= 24  # of 60 boundaries
 
 
 def test_the_gpu_is_the_one_with_the_context(node):

@@ -134,6 +134,12 @@ def test_a_lock_with_no_effect_gives_no_policy(node):
     assert read_summary()["conditions"]["launches"] == 1
 
 
+def test_a_second_dvfs_on_the_same_folder(node):
+    node.start(SWEEP)
+    wait_for(lambda: node.gpu.kernels)
+    assert "Another dvfs is writing to out" in node.dvfs("sweep --resume out", 1).said
+
+
 def test_a_full_disk_before_the_start(node):
     node.fill_disk("out").touch()
     assert "No space left on device" in node.refuses(RUN)

@@ -61,8 +61,7 @@ def test_the_application_is_killed(node, gpu, command):
     ],
 )
 def test_the_application_outlives_its_helpers(node, gpu, command, victims, number, said):
-    pids = [node.pids()[victim] for victim in victims]
-    node.kill(*pids) if number == signal.SIGKILL else os.kill(pids[0], number)
+    node.kill(*(node.pids()[victim] for victim in victims), number=number)
     wait_for(lambda: gpu.settings() == FOUND)
     kernels = gpu.kernels
     wait_for(lambda: gpu.kernels > kernels + 2)
@@ -135,6 +134,7 @@ def test_a_failed_restore_says_so_and_keeps_the_journal(node, gpu, command):
     gpu.set(no_permission=1)
     Path("stop").touch()
     assert "The GPU is still changed" in command.finish().said
+    assert "at the default" not in command.said
     gpu.set(no_permission=0)
     node.dvfs("restore")
     assert gpu.settings() == FOUND
@@ -166,8 +166,7 @@ def test_sigterm_restores_before_it_is_passed_on(node, gpu):
 
 
 def test_a_scheduler_signals_every_process(node, gpu, command):
-    for pid in (*node.pids().values(), command.pid):
-        os.kill(pid, signal.SIGTERM)
+    node.kill(*node.pids().values(), command.pid, number=signal.SIGTERM)
     command.finish(143)
     assert gpu.settings() == FOUND and Path("out/profile.csv").exists()
 

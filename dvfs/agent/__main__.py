@@ -24,6 +24,8 @@ class Application(Link):
     def send(self, **message: Any) -> None:
         if "fault" in message:
             print(f"dvfs: {message['fault']} The job goes on at the default.", file=sys.stderr)
+        elif "unrestored" in message:
+            print(f"dvfs: {message['unrestored']}", file=sys.stderr)
         elif "gpu" in message:
             super().send(**message)
 

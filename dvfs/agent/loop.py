@@ -206,7 +206,7 @@ class Loop:
         try:
             self._let_go()
         except DvfsError as error:
-            self.owner.send(fault=str(error))
+            self.owner.send(unrestored=str(error))
         self.released()
 
     def _fail(self, error: DvfsError) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from dvfs.agent.job import Job, probe_for
+from dvfs.attribution.exploration import TooLittleError
 from dvfs.cli import ecc
 from dvfs.cli.finish import publish, show_ending, show_plan
 from dvfs.cli.target import Target, find_target
@@ -143,12 +144,20 @@ def _explore(folder: ResultFolder, target: Target, limits: Limits) -> int:
     if results.no_plan and not ending.faults:
         ending.faults.append(f"There is no policy. {results.no_plan}")
     show_ending(terminal, ending)
-    if is_unfinished or results.no_plan:
+    if _can_go_on(results, is_unfinished):
         terminal.line("Carry on with:")
         terminal.command(["dvfs", run.command, "--resume", folder.shown])
     if run.ecc:
         ecc.next_step(terminal, results, target, ending.is_clean, limits.confirmed)
     return ending.exit_status()
+
+
+def _can_go_on(results: Results, is_unfinished: bool) -> bool:
+    try:
+        _ = results.choice
+    except DvfsError as error:  # more launches do not cure a lock with no effect
+        return isinstance(error, TooLittleError)
+    return is_unfinished
 
 
 def verify(

@@ -26,7 +26,9 @@ def compare_arms(windows: pd.DataFrame, host_power_w: float) -> dict[str, dict[s
     blocks = (rows["launch"] * len(rows) + number // len(present)).to_numpy()
     columns: list[Any] = [(rows["purpose"] == arm).to_numpy() for arm in present[1:]]
     if rows["steps"].max() > 1 or rows["launch"].duplicated().any():
-        columns += [number, *(blocks == block for block in np.unique(blocks))]
+        columns += [blocks == block for block in np.unique(blocks)]
+        # Rounds that all ran in one order cannot tell a slope from the arms.
+        columns += [number] * _is_distinct(np.column_stack([*columns, number]), -1)
     else:  # each window is a launch
         columns += [np.ones(len(rows))]
     design = np.column_stack(columns).astype(float)
@@ -44,7 +46,7 @@ def compare_arms(windows: pd.DataFrame, host_power_w: float) -> dict[str, dict[s
         squares = ((response[known] - seen @ effects) ** 2).sum()
         for index, arm in enumerate(found):
             value = error = None
-            if seen[:, index].any():
+            if _is_distinct(seen, index):
                 ratio = float(np.exp(effects[index]))
                 value = round(ratio - 1 if key == "slowdown" else 1 - ratio, 5)
                 if freedom > 0:
@@ -52,6 +54,14 @@ def compare_arms(windows: pd.DataFrame, host_power_w: float) -> dict[str, dict[s
                     error = round(float(special.stdtrit(freedom, 0.975) * spread * ratio), 5)
             found[arm] |= {key: value, f"{key}_error": error}
     return found
+
+
+def _is_distinct(design: Any, column: int) -> bool:
+    """Whether the other columns leave this one's effect to be measured."""
+    if not design[:, column].any():
+        return False
+    rank = np.linalg.matrix_rank
+    return bool(rank(design.astype(float)) > rank(np.delete(design, column, 1).astype(float)))
 
 
 def judge(measured: dict[str, Any] | None, policy: Policy) -> tuple[str, str]:

@@ -121,7 +121,7 @@ def _converse(agent: Agent, listen: Listener, ending: Ending) -> None:
     while message := agent.receive():
         if "finished" in message:
             return
-        if fault := message.get("fault") or message.get("refused"):
+        if fault := message.get("fault") or message.get("refused") or message.get("unrestored"):
             ending.faults.append(fault)
         try:
             if reply := listen(message):

@@ -181,12 +181,12 @@ class Node:
     def is_quiet(self):
         return not any(self._processes())
 
-    def kill(self, *pids):
+    def kill(self, *pids, number=signal.SIGKILL):
         """All at once: none of them gets to see another die."""
-        for number in (signal.SIGSTOP, signal.SIGKILL):
+        for each in (signal.SIGSTOP, number, signal.SIGCONT):
             for pid in pids:
                 with suppress(ProcessLookupError):
-                    os.kill(pid, number)
+                    os.kill(pid, each)
 
     def kill_everything(self):
         found = list(self._processes())
