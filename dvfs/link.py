@@ -1,5 +1,6 @@
 """JSON messages between the owner of a run, its agent and the guardian."""
 
+import fcntl
 import json
 import select
 import socket
@@ -60,9 +61,18 @@ def readable(links: Sequence[Link], timeout_s: float | None) -> list[Link]:
     return [link for link in links if link.fileno() in ready]
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Never in the place of a standard stream, which is free where a daemon has closed it."""
+    ends = []
+    for end in socket.socketpair():
+        with end:
+            ends.append(socket.socket(fileno=fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3)))
+    return ends[0], ends[1]
+
+
 def spawn(module: str, lifeline: socket.socket) -> tuple[subprocess.Popen[bytes], Link]:
     """Start a helper outside our process group, where a signal to the job does not reach it."""
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket_pair()
     shared = (theirs.fileno(), lifeline.fileno())
     with theirs:
         process = subprocess.Popen(

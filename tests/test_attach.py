@@ -140,6 +140,15 @@ def test_a_process_with_a_thousand_open_files(node, script):
     assert not done.said
 
 
+def test_a_daemon_without_standard_streams(node, script):
+    script("""
+        os.closerange(0, 3)
+        assert dvfs.load_policy("policy.json")
+        work_until("memory", 600)
+    """).finish(None)
+    assert node.gpu.kernels and node.gpu.settings() == UNTOUCHED
+
+
 def test_a_session_that_has_ended_is_ignored(node, script):
     text = 'assert dvfs.load_policy("policy.json"); work_until("memory", 600)'
     assert not script(text, env={"DVFS_SESSION": "/dev/shm/long-gone"}).finish().said

@@ -90,6 +90,20 @@ def test_restore_undoes_what_nobody_survived_to_undo(node, gpu, left_changed):
     assert gpu.writes == writes + 3
 
 
+def test_a_survivor_waits_for_a_dying_guardians_lock(node, gpu, left_changed):
+    script = """if True:
+        import threading
+        from dvfs.devices.select import visible_gpus
+        from dvfs.guardian.keeper import Keeper, recover
+
+        gpu = visible_gpus()[0]
+        threading.Timer(0.2, Keeper(gpu).__exit__).start()
+        recover(gpu, patience_s=60)
+    """
+    node.python("-c", script).finish()
+    assert gpu.settings() == FOUND
+
+
 def test_the_next_run_restores_from_the_journal(node, gpu, left_changed):
     node.dvfs("run --app APP --policy policy.json -- --steps 1")
     assert gpu.settings() == FOUND and not journals()
@@ -218,6 +232,15 @@ def test_ctrl_c_in_a_terminal_reaches_the_application_once(node):
     assert b"Trials" in shown and b"--resume out" in shown and b"Traceback" not in shown
     assert node.gpu.settings() == UNTOUCHED
     assert len(dvfs.load("out").windows) >= 3
+
+
+def test_ctrl_c_before_the_application_starts(node):
+    node.gpu.set(core_lock_mhz=1100)  # keeps the guardian watching for a while
+    command = node.start("sweep --app APP --out out")
+    wait_for(lambda: "guardian" in node.pids())
+    command.send_signal(signal.SIGINT)
+    assert "Interrupted by SIGINT" in command.finish(130).said
+    assert node.is_quiet() and not node.gpu.writes and not node.gpu.kernels
 
 
 def test_closing_the_terminal_loses_nothing(node, gpu):

@@ -1,7 +1,6 @@
 """The owner's handle on an agent process. Standard library only."""
 
 import shutil
-import socket
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -10,10 +9,11 @@ from dvfs.agent.job import Job
 from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
 from dvfs.guardian.keeper import recover
-from dvfs.link import Link, Message, spawn
+from dvfs.link import Link, Message, socket_pair, spawn
 from dvfs.runtime.layout import NOTES_FILE, POLICY_LINK, UNDRAINED_FILE
 
 RESTORE_TIMEOUT_S = 10.0  # well inside the 30 s that Slurm leaves between SIGTERM and SIGKILL
+DYING_S = 2.0  # a killed guardian's sockets can close before its lock does
 ENDED_FROM_OUTSIDE = (
     "The dvfs agent was ended from outside, so the rest of the launch ran at the default and "
     "was not recorded."
@@ -35,18 +35,23 @@ class Agent:
                 f"Cannot create shared memory in /dev/shm: {error.strerror}. "
                 "Free some space there; in a container, raise --shm-size."
             ) from None
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket_pair()
         with theirs:
             self.process, self.link = spawn("dvfs.agent", theirs)
         self.lifeline = Link(ours)
         self.gpu_uuid: str | None = None  # set if the agent may have changed a GPU
+        try:
+            self._start(job)
+        except BaseException:  # Ctrl-C too: a notebook lives on after it, and would hold the GPU
+            self.close()
+            raise
+
+    def _start(self, job: Job) -> None:
         self.link.send(job=asdict(job), session=self.session)
         while (message := self.receive()) and "ready" not in message:
             if "refused" in message:
-                self.close()
                 raise DvfsError(message["refused"])
         if message is None:
-            self.close()
             raise DvfsError("The dvfs agent ended as it started. Any error above says why.")
 
     def receive(self) -> Message | None:
@@ -63,7 +68,7 @@ class Agent:
     def recover(self) -> None:
         """Restore from the journal, in case the agent and the guardian were both killed."""
         if self.gpu_uuid and self.gpu_uuid.startswith("GPU-"):
-            recover(visible_gpus(self.gpu_uuid)[0])
+            recover(visible_gpus(self.gpu_uuid)[0], DYING_S)
 
     def close(self) -> None:
         self.restore_now()

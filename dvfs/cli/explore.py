@@ -1,6 +1,7 @@
 """`sweep`, `tune` and `verify`: launches whose schedule changes as they run."""
 
 import contextlib
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,6 +116,8 @@ def _campaign(
         folder.hold()
         with threadpool_limits(1):  # the other cores are the application's
             ending = campaign.run()
+    except KeyboardInterrupt:  # between launches
+        ending, campaign.is_unfinished = Ending(signal=signal.SIGINT), True
     except DvfsError:
         folder.discard_if_unused()
         raise
@@ -137,11 +140,12 @@ def _explore(folder: ResultFolder, target: Target, limits: Limits) -> int:
     terminal, ending, is_unfinished = _campaign(folder, target, job, new_strategy, limits)
     results = Results(folder)
     try:
-        publish(results)
-        show_plan(terminal, results)
+        if results.recordings:
+            publish(results)
+            show_plan(terminal, results)
     except (DvfsError, OSError) as error:
         ending.faults.append(explain(error))
-    if results.no_plan and not ending.faults:
+    if results.no_plan and results.recordings and not ending.faults:
         ending.faults.append(f"There is no policy. {results.no_plan}")
     show_ending(terminal, ending)
     if _can_go_on(results, is_unfinished):

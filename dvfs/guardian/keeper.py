@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -150,8 +151,16 @@ class Keeper:
             self._save()
 
 
-def recover(gpu: Gpu) -> None:
-    """Restore from the journal, for whoever outlives the guardian."""
-    if Journal.read(gpu.info.uuid).originals:
+def recover(gpu: Gpu, patience_s: float = 0) -> None:
+    """Restore from the journal, for whoever outlives the guardian.
+
+    A lock that is still held after `patience_s` is another dvfs's, which restores in our place.
+    """
+    deadline_s = time.monotonic() + patience_s
+    while Journal.read(gpu.info.uuid).originals:
         with suppress(GpuHeldError), Keeper(gpu) as keeper:
             keeper.restore()
+            return
+        if time.monotonic() >= deadline_s:
+            return
+        time.sleep(0.01)
