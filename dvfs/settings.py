@@ -9,6 +9,7 @@ OTHER = "(other)"  # the least of the functions together, where there are too ma
 # An enclosing region's own time between its children is often microseconds. Below this it is
 # treated as a gap, which keeps the current setting.
 SLIVER_S = 1e-3
+MIN_WINDOW_S = 0.5  # five steps of the slowest counter
 
 
 class Setting(NamedTuple):

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -267,3 +268,11 @@ def test_the_runtime_imports_the_standard_library_only(session):
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert set(done.stdout.split()) - sys.stdlib_module_names == {"dvfs"} and not done.stderr
     assert session.places()[:2] == ["a", ""]
+
+
+def test_a_name_from_an_undecodable_file_name_can_be_stored():
+    script = "import dvfs\nwith dvfs.region('b\\udc80'): pass"
+    Path("app.py").write_text(script)
+    words = ["-m", "dvfs", "measure", "--app", "app.py", "--device", "sim:a100", "--out", "out"]
+    subprocess.run([sys.executable, *words], check=True, capture_output=True)
+    assert "b\\udc80" in dvfs.load("out").profile["function"].tolist()

@@ -111,9 +111,10 @@ def test_a_long_set_up_stays_at_the_default_and_spends_no_budget():
     assert any("Set-up" in note and "mesh" in note for note in results.summary["notes"])
 
 
-def test_a_set_up_that_loops_does_not_end_the_search():
-    calls = [compute("assemble", 0.5)] * 140 + STEP * 60
-    results = explore(calls, Goal())
+@pytest.mark.parametrize(("command", "loops"), [("tune", 29), ("tune", 60), ("sweep", 60)])
+def test_a_set_up_that_loops_does_not_end_the_search(command, loops):
+    calls = [compute("assemble", 0.6)] * loops + STEP * 50
+    results = explore(calls, Goal(), command=command)
     assert clocks(results)["stream"] <= 1110 and clocks(results)["assemble"] >= 1110
 
 
@@ -159,8 +160,9 @@ def test_a_job_far_longer_than_the_budget_runs_on_under_the_policy():
     )
 
 
-def test_an_application_in_which_nothing_repeats_gets_a_launch_for_each_trial():
-    calls = [memory("load", 2), compute("solve", 3)]
+@pytest.mark.parametrize("log_calls", [0, 5])
+def test_an_application_in_which_nothing_repeats_gets_a_launch_for_each_trial(log_calls):
+    calls = [*[memory("log", 0.001)] * log_calls, memory("load", 2), compute("solve", 3)]
     results = explore(calls, Goal())
     assert 3 <= results.summary["conditions"]["launches"] <= 12
     assert clocks(results)["load"] <= 1110 < clocks(results)["solve"] + 60
@@ -191,3 +193,8 @@ def test_a_function_that_is_brief_in_one_place_holds_up_no_switch_there():
     card = Card(lag_ms=60)
     results = explore(step * 40, card=card)
     assert_keeps_its_word(step * 40, results, 0.08, card)
+
+
+def test_three_steps_are_too_few_for_windows_and_get_launches():
+    results = explore(STEP * 3, Goal())
+    assert results.summary["conditions"]["launches"] > 2 and clocks(results)["stream"] <= 1110

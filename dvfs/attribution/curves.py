@@ -16,7 +16,7 @@ from dvfs.trace.reader import Array
 
 DRAWS = 256
 MAX_BENDS, MAX_STEPS = 6, 10
-ROUGHNESS = {"steps": 0.01, "edge": 0.003}  # usual; each function gets a scale of its own
+ROUGHNESS = {"steps": 0.015, "edge": 0.003}  # usual; each function gets a scale of its own
 MAX_ROUGH_CURVES = 20
 MAX_OWN_CURVES = 40  # lesser functions follow the common curve
 

@@ -126,7 +126,8 @@ class Lane:
             if self.places == MAX_PLACES:
                 self.notice("too-many-regions")
                 return Place(parent.number, name, parent)  # counts as the enclosing region
-            if self.note(place=self.places, parent=parent.number, name=name):
+            storable = name.encode(errors="backslashreplace").decode()  # as from a file name
+            if self.note(place=self.places, parent=parent.number, name=storable):
                 place = Place(self.places, name, parent)
                 self.places += 1
             else:  # the agent must never meet a place that has no name

@@ -168,6 +168,6 @@ class _Search:
         display.say(
             f"{'Done exploring' if has_budget else 'The budget is spent'} after {self.done} "
             f"trials. The results are in {self.campaign.folder.shown}, and the application runs on"
-            f"{' under the policy' if known else ''}."
+            f"{' under the policy' if schedule.functions else ''}."
         )
         return {"hold": asdict(schedule), "known": known if has_budget else None}

@@ -9,11 +9,9 @@ from dvfs.attribution.exploration import Exploration
 from dvfs.attribution.order import UNSEEN_LAG_S
 from dvfs.attribution.recording import Recording
 from dvfs.results.variants import Variant
-from dvfs.settings import Schedule, Setting, Trial
+from dvfs.settings import MIN_WINDOW_S, Schedule, Setting, Trial
 from dvfs.trace.folder import Run
 from dvfs.trace.reader import Window
-
-MIN_WINDOW_S = 0.5  # five steps of the slowest counter
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,16 @@ class Progress:
         timing = switch_timing([recording.in_force for recording in self.recordings])
         unseen = timing.lag_s is None and not any(each.core_mhz for each in self.run.settings)
         return timing.lead_s() + (UNSEEN_LAG_S if unseen else 0.0)
+
+    def explored_functions(self) -> list[str] | None:
+        """Those that need no more trials if they go on running. None if there is no plan."""
+        if not self.variant.has_plan:
+            return None
+        exploration = self.variant.exploration
+        functions, joints = exploration.evidence.functions, exploration.typical.timeline.joints
+        seen = [name for name, rare in zip(functions, exploration.rare, strict=True) if not rare]
+        members = [member for name in seen for member in joints.get(name, ())]
+        return [*seen, *members, *exploration.pooled_names]
 
     def trial(self, schedule: Schedule | Setting, purpose: str) -> Trial:
         """For exploring, which waits for the GPU at every boundary unless it is the baseline."""

@@ -100,7 +100,8 @@ def finished_trials(variant: Variant) -> list[FrozenTrial]:
 
 
 def _filled(variants: list[Variant], run: Run, **options: Any) -> optuna.Study:
-    study = optuna.create_study(study_name=NAME, directions=["minimize", "minimize"], **options)
+    name = NAME + " SIMULATED" * (run.device or "").startswith("sim:")
+    study = optuna.create_study(study_name=name, directions=["minimize", "minimize"], **options)
     with optuna_quietly():
         study.set_metric_names(["time per step (s)", "energy per step (J)"])
     study.set_user_attr("scope", run.goal.scope())

@@ -13,6 +13,9 @@ DEFAULT_EVERY = 7
 class Sweep:
     launches_once = False
 
+    def __init__(self) -> None:
+        self.first_trial = 0  # of the present sweep; new work in the application starts another
+
     def _order(self, progress: Progress) -> list[Setting]:
         run, order = progress.run, []
         rng = random.Random(run.seed)
@@ -26,7 +29,8 @@ class Sweep:
 
     def propose(self, progress: Progress, count: int) -> list[Trial]:
         trials = progress.trials
-        known, covered = len(trials), Counter(each.schedule.rest for each in trials)
+        known = len(trials)
+        covered = Counter(each.schedule.rest for each in trials[self.first_trial :])
         for setting in self._order(progress):
             covered[setting] -= 1
             if covered[setting] < 0 and len(trials) < known + count:
@@ -39,7 +43,8 @@ class Sweep:
         return trials[known:]
 
     def expected(self, progress: Progress) -> int:
-        return len(self._order(progress))
+        return self.first_trial + len(self._order(progress))
 
-    def resting(self, progress: Progress) -> tuple[Schedule, None]:
-        return Schedule(), None
+    def resting(self, progress: Progress) -> tuple[Schedule, list[str] | None]:
+        self.first_trial = len(progress.windows)
+        return Schedule(), progress.explored_functions()

@@ -17,7 +17,7 @@ from dvfs.trace.folder import Run
 
 OPENING, OPENING_PER_AXIS = 2, 4  # trials with one setting throughout, before there is a model
 DEFAULT_EVERY = 3
-MIN_TRIALS, MAX_TRIALS = 16, 120
+MIN_TRIALS, MAX_TRIALS = 30, 120  # with fewer, the model is often sure of a curve that has a kink
 # Stop once all that is still to be learned is worth less than this share of the energy, or of
 # what the policy gains over the best single setting.
 ENOUGH, ENOUGH_OF_GAIN = 0.001, 0.025
@@ -112,8 +112,4 @@ class Tune:
         if not progress.variant.has_plan:
             return Schedule(), None
         choice = progress.variant.choice
-        timeline = progress.variant.exploration.typical.timeline
-        repeating = [
-            name for name, calls in zip(timeline.names, timeline.calls, strict=True) if calls > 1
-        ]
-        return choice.schedule(choice.plan.best.schedule), repeating
+        return choice.schedule(choice.plan.best.schedule), progress.explored_functions()

@@ -22,7 +22,7 @@ class Verify:
     def propose(self, progress: Progress, count: int) -> list[Trial]:
         rng, arms = random.Random(progress.run.seed), list(self.arms)
         order = [arm for _ in range(progress.run.repeats) for arm in rng.sample(arms, len(arms))]
-        if progress.takes_launches:  # the first launch ran at the default
+        if progress.takes_launches:  # the first launch began at the default
             order.remove("default")
             order.insert(0, "default")
         left = order[sum(each.purpose in arms for each in progress.trials) :]

@@ -76,7 +76,7 @@ def _worse_of(rows: Array, smooth: Array, baseline: int) -> Array:
     neighbours. So a lucky row wins nothing, and every promise can be checked in the table."""
     rows, smooth = np.cumsum(rows, axis=0), np.cumsum(smooth, axis=0)  # time, and energy
     aligned = smooth + (rows - smooth)[:, [baseline]]
-    return np.diff(np.maximum(rows, aligned), axis=0, prepend=0)
+    return np.asarray(np.diff(np.maximum(rows, aligned), axis=0, prepend=0))
 
 
 def _baseline(functions: list[str], settings: list[Setting], known: Array) -> int:
@@ -89,7 +89,8 @@ def _baseline(functions: list[str], settings: list[Setting], known: Array) -> in
     if not len(common):
         raise DvfsError(
             "No setting in the table was measured for every function, so there is no baseline to "
-            f"compare with; {functions[int(known.sum(axis=1).argmin())]!r} has the fewest. Add a row for each function with the setting cells empty (the default)."
+            f"compare with; {functions[int(known.sum(axis=1).argmin())]!r} has the fewest. "
+            "Add a row for each function with the setting cells empty (the default)."
         )
     if len(settings) == 1:
         raise DvfsError(

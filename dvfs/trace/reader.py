@@ -1,7 +1,7 @@
 """Read a launch's trace, also while it grows or after a crash. Times become seconds."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dvfs.devices.base import Channel, GpuInfo
 from dvfs.errors import DvfsError
 from dvfs.runtime.layout import ENTER, EXIT, KIND_MASK, PLACE_SHIFT, WAITED
-from dvfs.settings import Setting, Trial
+from dvfs.settings import DEFAULT, MIN_WINDOW_S, Setting, Trial
 from dvfs.trace.folder import ResultFolder, read_record
 from dvfs.trace.writer import NOTES, SAMPLES, SWITCHES, events_file
 
@@ -104,7 +104,7 @@ class Launch:
 
     @cached_property
     def windows(self) -> list[Window]:
-        """A complete launch in which no window closed is itself one."""
+        """A complete launch in which next to nothing repeated is itself one window."""
         windows = [
             Window(
                 Trial.from_json(fields["trial"]),
@@ -116,8 +116,12 @@ class Launch:
             for fields in (note["window"] for note in self.noted("window"))
             if fields["start_ns"] >= self.begin_ns
         ]
-        if not windows and self.is_complete and self.end_s:
-            return [Window(self.record.trial, None, 1, 0.0, self.end_s)]
+        trial, spent_s = self.record.trial, sum(each.end_s - each.start_s for each in windows)
+        too_few = trial.number == 0 and (len(windows) < 2 or spent_s < MIN_WINDOW_S)
+        if (too_few or not windows) and self.is_complete and self.end_s:
+            if not set(self.switches().settings) <= trial.schedule.settings() | {DEFAULT}:
+                trial = replace(trial, purpose="mixed")  # other trials had begun
+            return [Window(trial, None, 1, 0.0, self.end_s)]
         return windows
 
     @property
