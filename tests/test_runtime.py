@@ -1,6 +1,7 @@
 """`dvfs.region`, with this process reading its own rings."""
 
 import asyncio
+import importlib.util
 import inspect
 import pickle
 import subprocess
@@ -276,3 +277,21 @@ def test_a_name_from_an_undecodable_file_name_can_be_stored():
     words = ["-m", "dvfs", "measure", "--app", "app.py", "--device", "sim:a100", "--out", "out"]
     subprocess.run([sys.executable, *words], check=True, capture_output=True)
     assert "b\\udc80" in dvfs.load("out").profile["function"].tolist()
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_regions_inside_a_compiled_graph_break_nothing():
+    Path("app.py").write_text(
+        "import dvfs, torch\n"
+        "inner = dvfs.region('inner')(torch.sin)\n"
+        "@torch.compile(fullgraph=True, backend='eager')\n"
+        "def step(x):\n"
+        "    with dvfs.region('block'):\n"
+        "        return inner(x)\n"
+        "with dvfs.region('step'):\n"
+        "    step(torch.ones(2))\n"
+    )
+    subprocess.run([sys.executable, "app.py"], check=True)
+    words = ["-m", "dvfs", "measure", "--app", "app.py", "--device", "sim:a100", "--out", "out"]
+    subprocess.run([sys.executable, *words], check=True)
+    assert set(dvfs.load("out").profile["function"]) == {"step", "(no region)"}

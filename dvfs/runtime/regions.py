@@ -64,6 +64,12 @@ def _open_lane() -> Lane | None:
     return lane
 
 
+def _is_traced() -> bool:
+    """`torch.compile` follows this code, and can take nothing that a region does into a graph."""
+    compiler = sys.modules["torch.compiler"] if "torch.compiler" in sys.modules else None  # noqa: SIM401
+    return hasattr(compiler, "is_compiling") and compiler.is_compiling()  # type: ignore[union-attr]
+
+
 class Region:
     __slots__ = ("bytes", "flops", "name")
 
@@ -71,7 +77,7 @@ class Region:
         self.name, self.flops, self.bytes = name, flops, moved_bytes
 
     def __enter__(self) -> None:
-        if session:
+        if session and not _is_traced():
             try:
                 lane = _threads.lane
             except AttributeError:
@@ -80,7 +86,7 @@ class Region:
                 lane.enter(self.name or "(unnamed)", self.flops, self.bytes)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if session:
+        if session and not _is_traced():
             lane = getattr(_threads, "lane", None)
             if lane:
                 lane.exit(self.name or "(unnamed)")
@@ -97,7 +103,7 @@ class Region:
         named = Region(name, self.flops, self.bytes)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not session:
+            if not session or _is_traced():
                 return function(*args, **kwargs)
             with named:
                 result = function(*args, **kwargs)
@@ -166,6 +172,8 @@ def region(name: Any = "", /, *, flops: Any = None, bytes: Any = None) -> Any:
         if callable(name) or isinstance(name, classmethod | property):
             return Region("", None, None)(name)
         name = str(name)
+    if "torch" in sys.modules and _is_traced():
+        return Region(name, None, None)
     if flops is not None or bytes is not None:
         return Region(name, _amount(flops), _amount(bytes))
     found = _cached.get(name)
