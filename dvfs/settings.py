@@ -9,6 +9,7 @@ OTHER = "(other)"  # the least of the functions together, where there are too ma
 # An enclosing region's own time between its children is often microseconds. Below this it is
 # treated as a gap, which keeps the current setting.
 SLIVER_S = 1e-3
+LONG_GAP_S = 0.1  # a gap that outlasts the usual by this much goes back to the default
 MIN_WINDOW_S = 0.5  # five steps of the slowest counter
 
 
@@ -72,11 +73,12 @@ class Trial:
     purpose: str
     min_s: float = 0.0
     number: int = -1
+    min_steps: int = 1
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         schedule = Schedule.from_json(fields["schedule"])
-        return cls(schedule, fields["purpose"], fields["min_s"], fields["number"])
+        return cls(schedule, *(fields[key] for key in ("purpose", "min_s", "number", "min_steps")))
 
 
 @dataclass(frozen=True)

@@ -161,3 +161,10 @@ def test_a_thinned_front_still_holds_the_optimum():
     bounds_j = (energy_j + prices_w * time_s).min(axis=2).sum(axis=1)
     bound_j = (bounds_j - prices_w.ravel() * 1.02 * plan.default.time_s).max()
     assert bound_j <= plan.best.energy_j <= 1.001 * bound_j
+
+
+def test_any_switch_forfeits_the_overlap_that_one_setting_keeps():
+    time_s, energy_j = [[1, 1], [2, 1]], [[50, 100], [150, 100]]
+    costs = costs_of(time_s, energy_j, order=Order(ring(2), overlap_s=0.2))
+    assert costs.of(np.array([[1, 1], [0, 1]]))[0] == pytest.approx([1.8, 2.0])
+    assert make_plan(costs, Goal("energy", 0.05)).reason == "default"

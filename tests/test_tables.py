@@ -170,3 +170,11 @@ def test_the_limit_holds_on_the_rows_of_a_noisy_table(seed):
     chosen = policy_for("\n".join([HEADER, *rows]), Goal("energy", 0.02)).functions.values()
     columns = np.searchsorted(clocks, [each.core_mhz for each in chosen])
     assert time_s[range(4), columns].sum() <= 1.02 * time_s[:, -1].sum()
+
+
+def test_a_gap_that_responds_to_the_clock_leaves_one_setting():
+    idle = CLEAN + "(no region),1410,,,1,60\n(no region),900,,,1,50\n"
+    busy = CLEAN + "(no region),1410,,,1,200\n(no region),1005,,,1.4,170\n"
+    goal = Goal("energy", 0.02)
+    assert policy_for(idle, goal).functions == {"stream": Setting(1005), "gemm": Setting(1410)}
+    assert set(policy_for(busy, goal).functions.values()) == {Setting(1410)}

@@ -198,3 +198,11 @@ def test_a_function_that_is_brief_in_one_place_holds_up_no_switch_there():
 def test_three_steps_are_too_few_for_windows_and_get_launches():
     results = explore(STEP * 3, Goal())
     assert results.summary["conditions"]["launches"] > 2 and clocks(results)["stream"] <= 1110
+
+
+def test_set_up_inside_an_enclosing_region_runs_at_the_default():
+    loop = [compute("gemm", 0.25), memory("stream", 0.3)] * 40
+    calls = [compute("main", 5, *loop)]
+    results = explore(calls)
+    assert replay(calls, results.policy)[0] <= 0.021
+    assert any("Set-up" in note for note in results.summary["notes"])

@@ -8,7 +8,7 @@ from dvfs.agent.forecast import Forecast
 from dvfs.agent.windows import Windows
 from dvfs.link import Message
 from dvfs.runtime.layout import ENTER, EXIT, KIND_MASK, PLACE_SHIFT, WAITED
-from dvfs.settings import DEFAULT, SLIVER_S, Schedule, Setting, SwitchTiming, fastest
+from dvfs.settings import DEFAULT, LONG_GAP_S, SLIVER_S, Schedule, Setting, SwitchTiming, fastest
 
 Path = tuple[str, ...]  # region names, outermost first
 
@@ -35,6 +35,7 @@ class Pilot:
         self.hops_ahead = 0  # visits beyond the present one whose setting has been asked for
         self.visit_setting = DEFAULT
         self.has_started = False
+        self.is_drained = False  # at the last event; else the GPU may still be at earlier regions
 
     def learn(self, note: Message) -> None:
         if "lane" in note:
@@ -65,7 +66,7 @@ class Pilot:
                 if left in self.own_s:
                     self.own_s[left] += 0.1 * (at_s - lane.since_s - self.own_s[left])
             path = lane.path = lane.paths[place]
-            lane.since_s = at_s
+            lane.since_s, self.is_drained = at_s, bool(code & WAITED)
             if kind == ENTER and path:
                 lane.entered[path[-1]] = place
                 windows.entered(path[-1], at_s, bool(code & WAITED))
@@ -81,12 +82,23 @@ class Pilot:
         if len(busy) > 1:
             self.forecast.lose_track()
             return fastest(map(schedule.setting_of, busy)), math.inf
-        path = self.forecast.current or (busy[0] if busy else None)
-        if path is None:
+        path = self.forecast.current or next(
+            (p for p in busy if p[-1] not in schedule.keep_current), None
+        )
+        if path is None or self._has_left_the_loop(now_s, busy):
             return schedule.rest, math.inf
         if timing.lag_s is None:
             return schedule.setting_of(path), math.inf
         return self._look_ahead(path, now_s, timing, free_s)
+
+    def _has_left_the_loop(self, now_s: float, busy: list[Path]) -> bool:
+        """A gap far longer than any seen here is other work, which no setting was chosen for."""
+        if not self.is_drained or not all(map(self._is_gap, busy)):
+            return False
+        habit = self.forecast.habit()
+        usual_s = max(habit.typical_s.values()) if habit else 0.0
+        gap_s = now_s - max(lane.since_s for lane in self.lanes.values())
+        return gap_s > LONG_GAP_S and now_s - self.forecast.since_s > LONG_GAP_S + 1.5 * usual_s
 
     def _look_ahead(
         self, path: Path, now_s: float, timing: SwitchTiming, free_s: float

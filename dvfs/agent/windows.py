@@ -77,4 +77,5 @@ class Windows:
         period_s = max(self.rhythm.beats[self.anchor].period_s, 1e-6)
         self.trial = self.queue.popleft() if self.queue else None
         self.start_s, self.overdue_s, self.steps = at_s, at_s + 3 * period_s, 0
-        self.steps_wanted = math.ceil(self.trial.min_s / period_s) if self.trial else 1
+        trial = self.trial
+        self.steps_wanted = max(math.ceil(trial.min_s / period_s), trial.min_steps) if trial else 1

@@ -16,7 +16,7 @@ from dvfs.attribution.recording import Recording
 from dvfs.attribution.shapes import positions
 from dvfs.attribution.windows import measure_windows
 from dvfs.errors import DvfsError
-from dvfs.settings import AXES, DEFAULT, NO_REGION, OTHER, Setting, SwitchTiming
+from dvfs.settings import AXES, NO_REGION, OTHER, Setting, SwitchTiming
 from dvfs.trace.reader import Array
 
 
@@ -78,12 +78,16 @@ class Exploration:
         spent_s = timeline.total(timeline.lengths_s)
         outside = np.flatnonzero(renumber(timeline.names, functions) < 0)
         found = {timeline.names[index]: float(spent_s[index]) for index in outside}
-        if self.typical.launch.repeats and NO_REGION in functions:
-            gaps = (timeline.function == 0) & (self.typical.window_of_segment < 0)
-            usual_s = self.model.curves.time_s[
-                functions.index(NO_REGION), self.model.curves.baseline
-            ]
-            found[NO_REGION] = float(max((timeline.lengths_s[gaps] - usual_s).sum(), 0))
+        if self.typical.launch.repeats:  # and what gaps and first calls took beyond their usual
+            curves, function = (
+                self.model.curves,
+                renumber(timeline.names, functions)[timeline.function],
+            )
+            early = (timeline.function == 0) & (self.typical.window_of_segment < 0)
+            early[np.unique(timeline.function, return_index=True)[1]] = True
+            early &= function >= 0
+            extra_s = timeline.lengths_s[early] - curves.time_s[function[early], curves.baseline]
+            found[NO_REGION] = found.get(NO_REGION, 0.0) + float(max(extra_s.sum(), 0))
         return found
 
     @cached_property
@@ -143,21 +147,21 @@ class Exploration:
     def order(self) -> Order:
         order = observe_order(self.typical, self.evidence, self.model, self.timing)
         default_s = self.curves.time_s[:, self.curves.baseline]
-        overlap_s = self.drain_share * float(self.stretches @ default_s)
-        boundaries = max(sum(each.times for each in order.transitions), 1)
-        return replace(order, overlap_s=overlap_s, stall_s=overlap_s / boundaries)
+        return replace(order, overlap_s=self.drain_share * float(self.stretches @ default_s))
 
     @cached_property
     def drain_share(self) -> float:
         """Of the time at the default, what waiting for the GPU at every boundary adds."""
         windows = self.windows.dropna(subset="time_s")
-        default = windows[[each.settings() == {DEFAULT} for each in windows["schedule"]]]
-        drained, plain = (default[default["drained"] == value] for value in (True, False))
+        drained = windows[(windows["purpose"] == "default") & windows["drained"]]
+        plain = windows[windows["purpose"] == "baseline"]
         if drained.empty or plain.empty:
             return 0.0
         # Against the drained windows on either side, so that drift cancels.
         beside_s = np.interp(plain.index, drained.index, drained["time_s"])
-        return float(np.clip(1 - np.median(plain["time_s"] / beside_s), 0, 0.9))
+        # A window's first step may have lost all of its overlap.
+        shares = (1 - plain["time_s"] / beside_s) * plain["steps"] / (plain["steps"] - 1).clip(1)
+        return float(np.clip(shares.mean(), 0, 0.9))
 
     @property
     def pooled_names(self) -> list[str]:

@@ -82,7 +82,9 @@ def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:
     calls = np.maximum(timeline.calls, 1)
     mean_s = np.maximum(spent_s / stretches, 1e-12)
     squares = timeline.total((lengths_s / mean_s[timeline.function] - 1) ** 2)
-    time_sd = np.sqrt(squares / np.where(stretches > 1, stretches - 1, np.nan) / stretches)
+    # The stretches of a gap, or of a region around others, are not repeats of one another.
+    repeats = (stretches > 1) & (stretches == calls) & (np.arange(len(names)) > 0)
+    time_sd = np.sqrt(squares / np.where(repeats, stretches - 1, np.nan) / stretches)
 
     cell = largest(spent_s, MAX_CELLS)
     after = cell.max() + 1  # the last step of the counter reaches beyond the application

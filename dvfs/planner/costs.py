@@ -34,9 +34,10 @@ class Costs:
 
     def _owned(self, time_s: Array, energy_j: Array) -> Array:
         costs = np.stack([time_s, energy_j + self.host_power_w * time_s])
-        if not self.order.gaps:  # the product below would spread a table's holes
+        if not self.order.gaps:
             return np.asarray(costs * self.calls[:, None])
-        return np.asarray(self._folding @ costs)
+        is_hole = np.isnan(costs) & (self._folding.sum(axis=1, keepdims=True) > 0)
+        return np.where(is_hole, np.nan, self._folding @ np.nan_to_num(costs))
 
     @cached_property
     def totals(self) -> Array:
@@ -59,13 +60,11 @@ class Costs:
 
     @cached_property
     def fixed(self) -> Array:
-        """Gaps before the first function run at the default. Production waits for the GPU only
-        at switches, and so wins back the overlap that measuring lost."""
+        """Gaps before the first function run at the default."""
         curves, unowned = self.curves, self.calls - self._folding.sum(axis=0)
         time_s = unowned @ curves.time_s[:, curves.baseline]
         energy_j = unowned @ curves.energy_j[:, curves.baseline] + self.host_power_w * time_s
-        overlap_s = self.order.overlap_s
-        return np.array([time_s - overlap_s, energy_j - overlap_s * self._mean_power_w])
+        return np.array([time_s, energy_j])
 
     @property
     def switches_are_free(self) -> bool:
@@ -90,6 +89,10 @@ class Costs:
         """Time and energy of each of several schedules."""
         functions = np.arange(schedules.shape[1])
         cost: Array = self.totals[:, functions, schedules].sum(axis=2) + self.fixed[:, None]
+        # With one setting the application never waits for the GPU, and wins back the overlap that
+        # measuring lost. Which boundary loses it is not known, so any switch forfeits it all.
+        is_single = np.ptp(schedules[:, self._folding.any(axis=1)], axis=1) == 0
+        cost -= self.order.overlap_s * np.outer([1, self._mean_power_w], is_single)
         if not self.switches_are_free:
             for each in self.order.transitions:
                 cost += self.switching(each, schedules[:, each.source], schedules[:, each.target])

@@ -79,7 +79,7 @@ def variant_tables(summary: Summary) -> list[Table]:
         for row in summary.get("ecc_cost", [])
     ]
     tables = [
-        Table(("whole launch, tuned", "", "time", "energy"), launches, left=2),
+        Table(("variant, tuned", "", "time", "energy"), launches, left=2),
         Table(("cost of ECC", "time", "energy"), ecc_cost),
     ]
     return [table for table in tables if table.rows]

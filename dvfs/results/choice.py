@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from dvfs.attribution.exploration import Exploration
@@ -14,6 +15,8 @@ from dvfs.policy import Policy
 from dvfs.settings import DEFAULT, NO_REGION, OTHER, Schedule, Setting
 from dvfs.tables.curves import table_curves
 from dvfs.trace.folder import Run
+
+GAP_AT_STAKE = 0.002  # of the time
 
 
 def figures(outcome: Outcome) -> dict[str, Any]:
@@ -45,10 +48,16 @@ class Choice:
         ring = [index for index, name in enumerate(curves.functions) if name != NO_REGION]
         pairs = zip(ring, ring[1:] + ring[:1], strict=True)
         transitions = [Transition(a, b, min(calls[a], calls[b])) for a, b in pairs if a != b]
-        gaps = {}
-        if ring and NO_REGION in curves.functions and not pd.isna(curves.time_s).any():
-            gaps[curves.functions.index(NO_REGION)] = dict.fromkeys(ring, 1 / len(ring))
-        order = Order(transitions, gaps, stall_s=run.switch_s or 0.0)
+        order = Order(transitions, stall_s=run.switch_s or 0.0)
+        if ring and NO_REGION in curves.functions:
+            # A gap keeps the last setting, and a table does not say whose that is. So it either
+            # hardly responds to settings, or only one setting throughout can be vouched for.
+            gap, spent_s = curves.functions.index(NO_REGION), curves.time_s * calls[:, None]
+            at_stake_s = np.nanmax(spent_s[gap]) - spent_s[gap, curves.baseline]
+            if at_stake_s > GAP_AT_STAKE * spent_s[:, curves.baseline].sum():
+                order = replace(order, ties=[(gap, *ring)])
+            else:
+                order = replace(order, gaps={gap: {}})
         return cls(make_plan(Costs(curves, calls, order, run.goal.host_power_w), run.goal), None)
 
     def setting(self, outcome: Outcome) -> Setting:
@@ -79,13 +88,7 @@ class Choice:
             name: DEFAULT if index is None else costs.curves.settings[indices[index]]
             for name, index in self._source.items()
         }
-        kept: tuple[str, ...] = ()
-        if self.exploration:
-            paths = self.exploration.typical.timeline.path_s
-            leaves = functions.keys() - {name for path in paths for name in path[:-1]}
-            kept = tuple(
-                n for n in functions if n in leaves and self._source[n] in costs.order.gaps
-            )
+        kept = tuple(name for name in functions if self._source[name] in costs.order.gaps)
         return Schedule(functions, functions.get(NO_REGION, DEFAULT), keep_current=kept)
 
     def policy(self, outcome: Outcome) -> Policy:

@@ -39,6 +39,8 @@ def about_recordings(recordings: list[Recording]) -> Iterator[str]:
                 "are not counted. Mark a longer stretch of work."
             )
         if meter is None:
+            if any(each.meter for each in recordings):
+                continue
             yield (
                 "The energy is unknown: neither the counter nor the power reading moved three "
                 "times. Run for longer; `dvfs doctor` shows what the sensors do."
@@ -77,7 +79,7 @@ def about_policy(policy: Policy, recording: Recording, profile: pd.DataFrame) ->
         yield f"In the policy, but never called: {listed(unmatched)}."
     ratios = profile["time_s"] / profile["function"].map(policy.call_s).astype(float)
     matters = profile["time_s"].clip(lower=profile["time_s"] / ratios) > 1e-3
-    matters &= ~profile["function"].isin([NO_REGION, OTHER])
+    matters &= ~profile["function"].isin([NO_REGION, OTHER, *policy.keep_current])
     changed = (ratios >= 2) | (ratios <= 0.5)
     pairs = zip(profile["function"][changed & matters], ratios[changed & matters], strict=True)
     if calls := [f"{name} ({ratio:.2g}×)" for name, ratio in pairs]:
@@ -85,6 +87,20 @@ def about_policy(policy: Policy, recording: Recording, profile: pd.DataFrame) ->
             f"Calls are far longer or shorter than the policy was made for: {listed(calls)}. "
             "Tune it again at this size."
         )
+    if profile["time_s"].isna().any():
+        yield (
+            "A policy waits for the GPU only at its switches, so some functions' own figures are "
+            "unknown. `dvfs measure` gives them."
+        )
+        expected_s = (profile["calls"] * profile["function"].map(policy.call_s).astype(float)).sum()
+        edges_s = recording.timeline.edges_s
+        # The last calls' work may end at any time up to the exit.
+        shortest_s, longest_s = edges_s[-2] - edges_s[1], edges_s[-1] - edges_s[1]
+        if expected_s and (shortest_s >= 2 * expected_s or longest_s <= expected_s / 2):
+            yield (
+                f"Calls are far longer or shorter than the policy was made for: "
+                f"{shortest_s / expected_s:.2g}× in all. Tune it again at this size."
+            )
     ecc = recording.launch.gpu.ecc
     if None not in (policy.ecc, ecc) and policy.ecc != ecc:
         yield f"The policy was made with ECC {'on' if policy.ecc else 'off'}, unlike this run."

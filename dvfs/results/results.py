@@ -17,7 +17,7 @@ from dvfs.attribution.windows import measure_windows
 from dvfs.errors import DvfsError
 from dvfs.policy import Policy
 from dvfs.results.choice import Choice, figures
-from dvfs.results.variants import Variant, best_variant, split_variants
+from dvfs.results.variants import Variant, best_variant, split_variants, with_common_limit
 from dvfs.tables.files import read_table, write_table
 from dvfs.trace.folder import ResultFolder, write_whole
 from dvfs.trace.reader import read_launches
@@ -51,7 +51,7 @@ class Results:
     @cached_property
     def variants(self) -> list[Variant]:
         """One for each combination of `--param` values and ECC mode."""
-        return split_variants(self.recordings, self.run) if self.explores else []
+        return with_common_limit(split_variants(self.recordings, self.run)) if self.explores else []
 
     @cached_property
     def variant(self) -> Variant:

@@ -16,7 +16,7 @@ from dvfs.policy import policy_from_json
 from dvfs.results import notes
 from dvfs.results.choice import Choice, figures
 from dvfs.results.results import Results
-from dvfs.results.variants import Variant
+from dvfs.results.variants import Variant, reference
 from dvfs.results.verdict import compare_arms, judge
 from dvfs.settings import NO_REGION
 from dvfs.trace.folder import FORMAT
@@ -43,7 +43,7 @@ def summarise(results: Results) -> dict[str, Any]:
         if results.no_plan is None:
             summary |= _plan(results.choice)
             remarks += _about_plan(results)
-        if len(results.variants) > 1 and results.variants[0].has_plan:
+        if len(results.variants) > 1 and results.no_plan is None:
             summary["variants"] = _variants(results)
             summary["ecc_cost"] = _ecc_cost(results)
     elif run.command == "verify" and run.policy:
@@ -128,6 +128,11 @@ def _about_plan(results: Results) -> Iterator[str]:
     plan, exploration = results.choice.plan, results.choice.exploration
     if plan.reason == "default":
         yield f"Nothing clearly beats the default for {plan.goal}, so the policy changes nothing."
+    elif exploration is None and plan.costs.order.ties:
+        yield (
+            f"The policy is one setting: the time in {NO_REGION} depends on the setting, and a "
+            "table does not say which function comes before it. Plan from the result folder."
+        )
     elif plan.reason == "short":
         yield (
             f"The policy is one setting: a switch needs {plan.costs.order.hold_s * 1e3:.0f} ms, "
@@ -158,29 +163,43 @@ def _about_plan(results: Results) -> Iterator[str]:
         functions[i] for i in np.flatnonzero(exploration.rare) if i not in plan.costs.order.gaps
     ]:
         yield f"Called too seldom to tune: {notes.listed(rare)}."
+    error, limit = plan.best.changes["time"].error or 0, plan.goal.max_slowdown
+    if limit and error > limit / 4:
+        yield (
+            f"The slowdown is known to ±{error:.1%} only, and that much of the limit is kept as a "
+            "margin. More steps, as with --resume, would narrow it and may save more."
+        )
+    if limit != results.run.goal.max_slowdown:
+        yield (
+            f"The chosen --param values take a different time than the first, so the limit leaves "
+            f"{limit:.1%} against their own default."
+        )
     if exploration.drain_share > 0.005:
         yield (
             f"Waiting for the GPU at every boundary adds {exploration.drain_share:.1%} to a step. "
-            "Savings count from the application without those waits."
+            "Savings count from the application without those waits, and a policy that "
+            "switches is charged all of that."
         )
     if not exploration.typical.launch.repeats:
         yield (
-            "No region repeats often enough, so each setting took a launch. With a region around "
-            "the body of the main loop, one launch is enough."
+            "No region repeats for long enough, so each setting took a launch. With a region "
+            "around the body of a main loop of many steps, one launch is enough."
         )
 
 
 def _variants(results: Results) -> list[dict[str, Any]]:
-    """Whole launches under each variant's own policy, against the first at the default."""
-    first = results.variants[0]
-    base_s, base_j = first.whole_launch(first.choice.plan.default)
+    """Each variant under its own policy, against the first at the default."""
+    base = reference(results.variants).choice.plan.default
     rows = []
     for variant in results.variants:
         row: dict[str, Any] = {"params": variant.params, "ecc": variant.ecc}
         row |= {"chosen": variant is results.variant, "slowdown": None, "energy_saving": None}
-        if variant.has_plan and variant.exploration.typical.launch.is_complete:
-            time_s, energy_j = variant.whole_launch(variant.choice.plan.best)
-            row |= {"slowdown": time_s / base_s - 1, "energy_saving": 1 - energy_j / base_j}
+        if variant.is_comparable:
+            best = variant.choice.plan.best
+            row |= {
+                "slowdown": best.time_s / base.time_s - 1,
+                "energy_saving": 1 - best.energy_j / base.energy_j,
+            }
         rows.append(row)
     return rows
 

@@ -1,6 +1,6 @@
 """Launches differ in the application's own options and in the ECC mode. Each kind is a variant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from dvfs.attribution.exploration import Exploration
 from dvfs.attribution.recording import Recording
 from dvfs.errors import DvfsError
-from dvfs.planner.plan import Outcome
 from dvfs.results.choice import Choice
 from dvfs.trace.folder import Run
 
@@ -49,8 +48,10 @@ class Variant:
             power_w = seen_w + self.run.goal.host_power_w if np.isfinite(seen_w) else power_w
         return time_s, float(time_s * power_w)
 
-    def whole_launch(self, outcome: Outcome) -> tuple[float, float]:
-        return outcome.time_s + self.untuned[0], outcome.energy_j + self.untuned[1]
+    @property
+    def is_comparable(self) -> bool:
+        """A launch that was cut short did less work, and would win for that alone."""
+        return self.has_plan and self.exploration.typical.launch.is_complete
 
 
 def split_variants(recordings: list[Recording], run: Run) -> list[Variant]:
@@ -70,25 +71,44 @@ def split_variants(recordings: list[Recording], run: Run) -> list[Variant]:
     ]
 
 
-def best_variant(variants: list[Variant]) -> Variant:
-    """Of those in the original ECC mode. The slowdown limit counts from the first one's default.
+def reference(variants: list[Variant]) -> Variant:
+    """The first that worked. The slowdown limit counts from its default."""
+    same_ecc = [each for each in variants if each.ecc == variants[0].ecc]
+    return max(same_ecc, key=lambda each: (each.is_comparable, each.has_plan))
 
-    A launch that was cut short did less work, and would win for that alone.
-    """
-    first = variants[0]
-    rivals = [
-        each
-        for each in variants
-        if each.ecc == first.ecc and each.has_plan and each.exploration.typical.launch.is_complete
-    ]
-    if len(rivals) < 2 or rivals[0] is not first:
-        return first
+
+def with_common_limit(variants: list[Variant]) -> list[Variant]:
+    """A variant that is faster than the reference may be slowed down by more, and the reverse."""
+    goal = variants[0].run.goal if len(variants) > 1 else None
+    if (
+        goal is None
+        or goal.max_slowdown is None
+        or not (first := reference(variants)).is_comparable
+    ):
+        return variants
+    deadline_s = first.choice.plan.default.time_s * (1 + goal.max_slowdown)
+
+    def adjusted(variant: Variant) -> Variant:
+        if variant is first or variant.ecc != first.ecc or not variant.is_comparable:
+            return variant
+        limit = max(round(deadline_s / variant.choice.plan.default.time_s - 1, 4), 0.0)
+        return replace(variant, run=replace(variant.run, goal=replace(goal, max_slowdown=limit)))
+
+    return list(map(adjusted, variants))
+
+
+def best_variant(variants: list[Variant]) -> Variant:
+    """By the repeating part, because the first launch alone pays for cold caches in its set-up."""
+    if len(variants) == 1 or not (first := reference(variants)).is_comparable:
+        return variants[0] if len(variants) == 1 else first
     goal = first.run.goal
-    limit = np.inf if goal.max_slowdown is None else 1 + goal.max_slowdown
-    deadline_s = first.whole_launch(first.choice.plan.default)[0] * limit
+    limit = np.inf if goal.max_slowdown is None else 1 + goal.max_slowdown + 1e-4
 
     def score(variant: Variant) -> float:
-        time_s, energy_j = variant.whole_launch(variant.choice.plan.best)
-        return float(goal.score(time_s, energy_j)) if time_s <= deadline_s else np.inf
+        best = variant.choice.plan.best
+        on_time = best.time_s <= first.choice.plan.default.time_s * limit
+        return float(goal.score(best.time_s, best.energy_j)) if on_time else np.inf
 
-    return min(rivals, key=score)
+    return min(
+        (each for each in variants if each.ecc == first.ecc and each.is_comparable), key=score
+    )

@@ -140,6 +140,8 @@ def _wait_for_jax(result: object) -> None:
     from dvfs.runtime.gpu_queue import wait_for_jax
 
     lane = getattr(_threads, "lane", None)
+    if lane:
+        lane.notice("jax")
     if lane and lane.waits_for_results():
         wait_for_jax(result)
 

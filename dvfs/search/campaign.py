@@ -37,13 +37,15 @@ class Campaign:
     is_unfinished: bool = False
 
     def run(self) -> Ending:
-        params, ending = self.folder.run.params, Ending()
+        params, worst = self.folder.run.params, Ending()
         for values in itertools.product(*params.values()):
             ending = _Search(self, dict(zip(params, values, strict=True))).run()
-            if not ending.is_clean:  # never again after a failure
-                self.is_unfinished = True
+            if not ending.is_clean:
+                self.is_unfinished, worst = True, ending
+            # The application may reject one value, and that says nothing of the next.
+            if ending.signal or ending.faults:
                 break
-        return ending
+        return worst
 
 
 class _Search:
@@ -114,7 +116,7 @@ class _Search:
                 )
             elif launch == 1:
                 campaign.display.say(
-                    "No region repeats often enough, so each trial takes a launch."
+                    "No region repeats for long enough, so each trial takes a launch."
                 )
             ending = self._launch(trials[0] if progress.takes_launches else None)
             if not ending.is_clean:

@@ -1,6 +1,6 @@
 """What sweeping, tuning and verifying have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -12,6 +12,8 @@ from dvfs.results.variants import Variant
 from dvfs.settings import MIN_WINDOW_S, Schedule, Setting, Trial
 from dvfs.trace.folder import Run
 from dvfs.trace.reader import Window
+
+BASELINES, UNDRAINED_STEPS = 2, 4
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,21 @@ class Progress:
         schedule = Schedule(schedule.functions, schedule.rest, waits, schedule.keep_current)
         return Trial(schedule, purpose, max(MIN_WINDOW_S, 3 * self.lead_s))
 
+    @cached_property
+    def is_asynchronous(self) -> bool:
+        """A framework queues the GPU's work, so that waiting for it can cost overlap."""
+        return any(
+            each.launch.noted("gpu") or "jax" in each.launch.notices for each in self.recordings
+        )
+
     def default_trial(self, earlier: list[Trial]) -> Trial:
-        """Every other one is the application as it runs in production, without the waits."""
-        count = sum(each.purpose in ("default", "baseline") for each in earlier)
-        return self.trial(Schedule(), "baseline" if count % 2 else "default")
+        """A few are the application as it runs in production, without the waits. They take several
+        steps, because a window begins and ends with one."""
+        purposes = [each.purpose for each in earlier]
+        baselines = purposes.count("baseline")
+        if self.is_asynchronous and baselines < min(purposes.count("default"), BASELINES):
+            return replace(self.trial(Schedule(), "baseline"), min_steps=UNDRAINED_STEPS)
+        return self.trial(Schedule(), "default")
 
 
 class Strategy(Protocol):

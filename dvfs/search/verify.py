@@ -1,9 +1,10 @@
 """Run the default, the best single setting and the policy in turns."""
 
 import random
+from dataclasses import replace
 
 from dvfs.policy import Policy
-from dvfs.search.strategy import Progress
+from dvfs.search.strategy import UNDRAINED_STEPS, Progress
 from dvfs.settings import Schedule, Trial
 
 MIN_WINDOW_S = 1.5  # long enough for a counter step at either end not to matter
@@ -26,13 +27,22 @@ class Verify:
             order.remove("default")
             order.insert(0, "default")
         left = order[sum(each.purpose in arms for each in progress.trials) :]
-        trials = [Trial(self.arms[arm], arm, self.min_s) for arm in left]
-        is_new_launch = not progress.pending and not (
-            progress.recordings and progress.recordings[-1].launch.windows
-        )
-        if trials and is_new_launch:  # the agent has to learn how long each call takes
-            trials.insert(0, Trial(self.arms["policy"], "warm-up", self.min_s))
-        return trials[:count]
+        if progress.takes_launches:
+            return [Trial(self.arms[arm], arm) for arm in left[:count]]
+        if left and not (progress.recordings and progress.recordings[-1].launch.windows):
+            # The agent has to learn how long each call takes.
+            return [] if progress.pending else [Trial(self.arms["policy"], "warm-up", self.min_s)]
+        trials = []
+        for arm in left[:count]:
+            trial = Trial(self.arms[arm], arm, self.min_s)
+            if progress.is_asynchronous:  # a window's first step still waits as the last one did
+                trials += [
+                    Trial(trial.schedule, "warm-up"),
+                    replace(trial, min_steps=UNDRAINED_STEPS),
+                ]
+            else:
+                trials.append(trial)
+        return trials
 
     def expected(self, progress: Progress) -> int:
         warm_ups = sum(each.purpose == "warm-up" for each in progress.trials)
