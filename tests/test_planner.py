@@ -145,7 +145,7 @@ def test_a_short_function_joins_the_neighbour_that_it_agrees_with():
     assert make_plan(costs, Goal()).best.schedule == (0, 1, 1)
 
 
-def test_the_whole_interval_has_to_keep_the_limit():
+def test_the_limit_has_to_hold_with_confidence():
     time_s, energy_j = np.array([[1.019, 1.005, 1.0]]), np.array([[70.0, 90.0, 100.0]])
     noise = np.exp(np.random.default_rng(0).normal(0, 0.002, (256, 1, 3)))
     unsure = costs_of(time_s, energy_j, draws=(time_s * noise, energy_j * noise))

@@ -47,7 +47,8 @@ def observe_order(
     timeline, functions = recording.timeline, evidence.functions
     axes = sum(len(set(axis)) > 1 for axis in zip(*model.curves.settings, strict=True))
     lead_s = timing.lead_s(axes) + (UNSEEN_LAG_S if timing.lag_s is None else 0.0)
-    hold_s = lead_s + HOLD_MARGIN_S
+    # The next call to the driver may already be under way while a switch lands.
+    hold_s = lead_s - min(timing.setter_s or 0, timing.lag_s or 0) + HOLD_MARGIN_S
     function = renumber(timeline.names, functions)[timeline.function]
     first = int(np.argmax(recording.window_of_segment >= 0))
     seen = np.flatnonzero(function[first : first + MAX_SEGMENTS] >= 0) + first

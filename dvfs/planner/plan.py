@@ -16,6 +16,7 @@ from dvfs.planner.switching import Switching
 from dvfs.trace.reader import Array
 
 AS_GOOD = 0.002  # a simpler policy is taken if it is this close
+ONE_SIDED = 1.645 / Z95  # of an error bar: a limit can be broken in one direction only
 MAX_EXHAUSTIVE = 20_000
 PRICES = np.geomspace(0.02, 50, 31)  # of a second, in units of the mean power
 
@@ -59,12 +60,13 @@ class _Pool:
             name: Z95 * (energy + power * time).std(axis=1)
             for name, power in TIME_EXPONENTS.items()
         }
+        self.margins = 1 + ONE_SIDED * np.nan_to_num(self.errors["time"])
 
     def best(self, goal: Goal) -> int:
-        """Of those whose whole interval keeps the slowdown limit."""
+        """Of those that keep the slowdown limit with 95% confidence."""
         scores = goal.score(*self.cost)
         if goal.max_slowdown is not None:
-            slowest = self.cost[0] / self.base[0] * (1 + np.nan_to_num(self.errors["time"]))
+            slowest = self.cost[0] / self.base[0] * self.margins
             scores = np.where(slowest <= (1 + goal.max_slowdown) * (1 + 1e-12), scores, np.inf)
         return int(scores.argmin())
 
@@ -131,7 +133,7 @@ def make_plan(costs: Costs, goal: Goal) -> Plan:
         pool = _Pool(costs, np.vstack([singles.schedules, schedules]))
         index = pool.best(goal)
         limit = np.inf if goal.max_slowdown is None else 1 + goal.max_slowdown
-        deadline_s = default.time_s * limit / (1 + np.nan_to_num(pool.errors["time"][index]))
+        deadline_s = default.time_s * limit / pool.margins[index]
         leaders = np.unique(group, return_index=True)[1]
         found += [
             schedules,

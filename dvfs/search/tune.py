@@ -16,7 +16,7 @@ from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Trial
 from dvfs.trace.folder import Run
 
 OPENING, OPENING_PER_AXIS = 2, 4  # trials with one setting throughout, before there is a model
-DEFAULT_EVERY = 3
+DEFAULT_EVERY, DEFAULT_EVERY_UNDER_LIMIT = 5, 3  # a limit rests on knowing the default's time
 MIN_TRIALS, MAX_TRIALS = 30, 120  # with fewer, the model is often sure of a curve that has a kink
 # Stop once all that is still to be learned is worth less than this share of the energy, or of
 # what the policy gains over the best single setting.
@@ -31,6 +31,8 @@ class Tune:
         settings = candidates(run.settings, [gpu.top(axis) for axis in AXES])
         axes = sum(len(set(axis)) > 1 for axis in zip(*settings, strict=True))
         self.opening = spread_out(settings)[: OPENING + OPENING_PER_AXIS * axes]
+        has_limit = run.goal.max_slowdown is not None
+        self.default_every = DEFAULT_EVERY_UNDER_LIMIT if has_limit else DEFAULT_EVERY
         self.study: optuna.Study | None = None
         self.asked: dict[int, optuna.Trial] = {}  # by the number that the window will carry
         self.told: set[tuple[int, int]] = set()
@@ -54,7 +56,7 @@ class Tune:
             self._update_study(progress)
         while len(trials) < min(known + count, self.first_trial + MAX_TRIALS):
             index = len(trials) - self.first_trial
-            if index >= len(self.opening) and (index - len(self.opening)) % DEFAULT_EVERY == 0:
+            if index >= len(self.opening) and (index - len(self.opening)) % self.default_every == 0:
                 trials.append(progress.default_trial(trials))
             elif index >= len(self.opening) and has_model:
                 trials.append(self._ask(progress, len(trials)))
