@@ -9,6 +9,7 @@ from typing import Any
 
 from dvfs.devices.base import GpuInfo
 from dvfs.errors import DvfsError
+from dvfs.goal import TIME_EXPONENTS
 from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Setting, SwitchTiming
 
 FORMAT = 1
@@ -111,7 +112,7 @@ def policy_from_json(fields: Any) -> Policy:
         return default if value is None else value
 
     objective = get("objective", str, "edp").lower()
-    if objective not in ("edp", "ed2p", "energy"):
+    if objective not in TIME_EXPONENTS:
         raise ValueError(f'"objective" is {objective!r}, not edp, ed2p or energy')
     switch, single = get("switch", dict, {}), get("best_single", dict)
     durations, predicted = get("call_s", dict, {}), get("predicted", dict, {})

@@ -37,6 +37,10 @@ DEFAULT = Setting()
 AXES = Setting._fields
 
 
+def axes_varied(settings: Iterable[Setting]) -> int:
+    return sum(len(set(axis)) > 1 for axis in zip(*settings, strict=True))
+
+
 def fastest(settings: Iterable[Setting]) -> Setting:
     """What concurrent regions get: on each axis, the most that any of them asks for."""
     axes: list[Any] = [None if None in axis else max(axis) for axis in zip(*settings, strict=True)]

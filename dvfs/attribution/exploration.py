@@ -76,13 +76,11 @@ class Exploration:
         """Time in which no setting was tried: set-up, exit, and functions that ran only then."""
         timeline, functions = self.typical.timeline, self.evidence.functions
         spent_s = timeline.total(timeline.lengths_s)
-        outside = np.flatnonzero(renumber(timeline.names, functions) < 0)
+        number = renumber(timeline.names, functions)
+        outside = np.flatnonzero(number < 0)
         found = {timeline.names[index]: float(spent_s[index]) for index in outside}
         if self.typical.launch.repeats:  # and what gaps and first calls took beyond their usual
-            curves, function = (
-                self.model.curves,
-                renumber(timeline.names, functions)[timeline.function],
-            )
+            curves, function = self.model.curves, number[timeline.function]
             early = (timeline.function == 0) & (self.typical.window_of_segment < 0)
             early[np.unique(timeline.function, return_index=True)[1]] = True
             early &= function >= 0

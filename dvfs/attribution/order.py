@@ -10,7 +10,7 @@ from dvfs.agent.forecast import MAX_MISS_RATE
 from dvfs.attribution.curves import Model
 from dvfs.attribution.evidence import Evidence, renumber
 from dvfs.attribution.recording import Recording
-from dvfs.settings import LONG_GAP_S, NO_REGION, OTHER, SLIVER_S, SwitchTiming
+from dvfs.settings import LONG_GAP_S, NO_REGION, OTHER, SLIVER_S, SwitchTiming, axes_varied
 from dvfs.trace.reader import Array
 
 MAX_SEGMENTS = 400_000
@@ -45,7 +45,7 @@ def observe_order(
     recording: Recording, evidence: Evidence, model: Model, timing: SwitchTiming
 ) -> Order:
     timeline, functions = recording.timeline, evidence.functions
-    axes = sum(len(set(axis)) > 1 for axis in zip(*model.curves.settings, strict=True))
+    axes = axes_varied(model.curves.settings)
     lead_s = timing.lead_s(axes) + (UNSEEN_LAG_S if timing.lag_s is None else 0.0)
     # The next call to the driver may already be under way while a switch lands.
     hold_s = lead_s - min(timing.setter_s or 0, timing.lag_s or 0) + HOLD_MARGIN_S

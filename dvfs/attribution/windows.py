@@ -25,6 +25,7 @@ def measure_windows(recordings: list[Recording]) -> pd.DataFrame:
         counts.append(sparse.csr_array((np.ones(len(window)), (window, function)), shape=shape))
         spent_s += np.bincount(function, lengths_s, len(numbers))
         inexact = np.bincount(window, ~timeline.exact[inside], len(windows))
+        drained = inexact <= 0.1 * np.bincount(window, minlength=len(windows))
         start_s, end_s = np.reshape([(w.start_s, w.end_s) for w in windows], (-1, 2)).T
         energy_j = meter.between(start_s, end_s) if meter else start_s * np.nan
         for index, each in enumerate(windows):
@@ -37,7 +38,7 @@ def measure_windows(recordings: list[Recording]) -> pd.DataFrame:
                     "start_s": each.start_s,
                     "end_s": each.end_s,
                     "steps": each.steps,
-                    "drained": inexact[index] <= 0.1 * counts[-1][[index]].sum(),
+                    "drained": drained[index],
                     "time_s": each.end_s - each.start_s,
                     "energy_j": energy_j[index],
                 }

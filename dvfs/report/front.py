@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-from dataclasses import replace
 
 import numpy as np
 
@@ -161,7 +160,7 @@ def picker_data(results: Results) -> Spec:
     plan, shown = results.choice.plan, ("time", "energy", product_of(results.summary))
     pickable = _pickable(plan)
     names = {outcome.schedule: name for name, outcome in _arms(plan).items()}
-    policies = (replace(results.choice.policy(o), simulated=results.simulated) for o in pickable)
+    policies = map(results.policy_of, pickable)
     texts = [each.to_text().encode(errors="backslashreplace").decode() for each in policies]
     packed = gzip.compress(json.dumps(texts).encode(), 6, mtime=0)
     return positions(pickable) | {

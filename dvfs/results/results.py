@@ -15,6 +15,7 @@ from dvfs.attribution.profile import LaunchProfile, profile_launch
 from dvfs.attribution.recording import Recording
 from dvfs.attribution.windows import measure_windows
 from dvfs.errors import DvfsError
+from dvfs.planner.plan import Outcome
 from dvfs.policy import Policy
 from dvfs.results.choice import Choice, figures
 from dvfs.results.variants import Variant, best_variant, split_variants, with_common_limit
@@ -138,11 +139,14 @@ class Results:
 
     @cached_property
     def policy(self) -> Policy:
-        return replace(self.choice.policy(self.choice.plan.best), simulated=self.simulated)
+        return self.policy_of(self.choice.plan.best)
+
+    def policy_of(self, outcome: Outcome) -> Policy:
+        return replace(self.choice.policy(outcome), simulated=self.simulated)
 
     def policy_at(self, row: int) -> Policy:
         """For a row of `front`. Its `to_text()` is a policy.json."""
-        return replace(self.choice.policy(self.choice.plan.front[row]), simulated=self.simulated)
+        return self.policy_of(self.choice.plan.front[row])
 
     def apply_command(self, policy: Path) -> list[str]:
         app, *arguments = self.run.app or ["APP"]

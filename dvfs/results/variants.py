@@ -99,8 +99,9 @@ def with_common_limit(variants: list[Variant]) -> list[Variant]:
 
 def best_variant(variants: list[Variant]) -> Variant:
     """By the repeating part, because the first launch alone pays for cold caches in its set-up."""
-    if len(variants) == 1 or not (first := reference(variants)).is_comparable:
-        return variants[0] if len(variants) == 1 else first
+    first = reference(variants)
+    if len(variants) == 1 or not first.is_comparable:
+        return first
     goal = first.run.goal
     limit = np.inf if goal.max_slowdown is None else 1 + goal.max_slowdown + 1e-4
 

@@ -18,7 +18,6 @@ HEADER_WORDS = 16
 # An event is two words: monotonic nanoseconds, then `place << PLACE_SHIFT | WAITED | kind`.
 # A place is a region together with its enclosing ones; 0 is "in no region". Every event names the
 # place that the thread is in *afterwards*, so a dropped event spoils one segment and no more.
-EVENT_BYTES = 16
 RING_WORDS = 1 << 17
 ENTER, EXIT = 1, 2
 FLOPS, BYTES = 3, 4  # these come before their ENTER, with a float64 in place of the time

@@ -12,7 +12,7 @@ from dvfs.search.sampler import CurveSampler, make_sampler, regret
 from dvfs.search.space import spread_out
 from dvfs.search.strategy import Progress
 from dvfs.search.study import finished_trials, parameters_of, rebuild_study
-from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Trial
+from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Trial, axes_varied
 from dvfs.trace.folder import Run
 
 OPENING, OPENING_PER_AXIS = 2, 4  # trials with one setting throughout, before there is a model
@@ -29,7 +29,7 @@ class Tune:
     def __init__(self, folder: Path, run: Run, gpu: GpuInfo) -> None:
         self.folder, self.sampler = folder, make_sampler(run.sampler, run.seed)
         settings = candidates(run.settings, [gpu.top(axis) for axis in AXES])
-        axes = sum(len(set(axis)) > 1 for axis in zip(*settings, strict=True))
+        axes = axes_varied(settings)
         self.opening = spread_out(settings)[: OPENING + OPENING_PER_AXIS * axes]
         has_limit = run.goal.max_slowdown is not None
         self.default_every = DEFAULT_EVERY_UNDER_LIMIT if has_limit else DEFAULT_EVERY
