@@ -49,7 +49,7 @@ def _of_one(results: Results) -> Iterator[Section]:
         yield Section("Measured and predicted", charts=[chart])
     yield Section(
         "Variants",
-        "Whole launches under their own policies, against the first at the default."
+        "Each repeating part under its own policy, against the first at the default."
         + " The cost of ECC is at the default clocks." * bool(summary.get("ecc_cost")),
         energy.ecc_cost(results),
         tables.variant_tables(summary),

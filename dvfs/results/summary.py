@@ -166,7 +166,7 @@ def _about_plan(results: Results) -> Iterator[str]:
     error, limit = plan.best.changes["time"].error or 0, plan.goal.max_slowdown
     if limit and error > limit / 4:
         yield (
-            f"The slowdown is known to ±{error:.1%} only, and that much of the limit is kept as a "
+            f"The slowdown is known to ±{error:.1%} only, and most of that is kept back as a "
             "margin. More steps, as with --resume, would narrow it and may save more."
         )
     if limit != results.run.goal.max_slowdown:
