@@ -10,6 +10,7 @@ from typing import Any
 from dvfs.devices.base import GpuInfo
 from dvfs.errors import DvfsError
 from dvfs.goal import TIME_EXPONENTS
+from dvfs.marking import Marking
 from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Setting, SwitchTiming
 
 FORMAT = 1
@@ -25,6 +26,7 @@ class Policy:
     ecc: bool | None = None
     ranks: int = 1
     params: dict[str, str] = field(default_factory=dict)
+    marking: Marking = field(default_factory=Marking)
     call_s: dict[str, float] = field(default_factory=dict)  # expected under this policy
     switch: SwitchTiming = field(default_factory=SwitchTiming)
     objective: str = "edp"
@@ -42,6 +44,8 @@ class Policy:
         fields["functions"] = {name: axes._asdict() for name, axes in self.functions.items()}
         fields["keep_current"] = list(self.keep_current)
         fields["best_single"] = self.best_single and self.best_single._asdict()
+        if self.marking == Marking():
+            del fields["marking"]
         return fields
 
     def to_text(self) -> str:
@@ -128,6 +132,7 @@ def policy_from_json(fields: Any) -> Policy:
         ecc=get("ecc", bool),
         ranks=get("ranks", int, 1),
         params={name: str(value) for name, value in get("params", dict, {}).items()},
+        marking=Marking.from_json(get("marking", dict, {})),
         call_s={name: s for name in durations if (s := _number(durations[name], "call_s"))},
         switch=timing,
         objective=objective,

@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("standin")
 
 # Before anything imports dvfs. Only the stand-in's fixture clears it, for its own subprocesses.
 os.environ["DVFS_READ_ONLY"] = "1"
-for name in ("DVFS_SESSION", "DVFS_SCOPE"):
+for name in ("DVFS_SESSION", "DVFS_SCOPE", "DVFS_CONTROL"):
     os.environ.pop(name, None)
 # The tests run side by side, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -32,9 +32,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DVFS_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("DVFS_SYSFS", str(tmp_path / "sys"))  # never this machine's sensors
     monkeypatch.chdir(tmp_path)
 
 

@@ -135,8 +135,8 @@ class Loop:
             if self.may_control:
                 self.pilot.follow(lane, records)
         for note in news.notes:
-            if "gpu" in note:
-                self._follow_context(note["gpu"])
+            if "gpus" in note:
+                self._follow_context(note["gpus"][0])
         if self.pilot.has_started and (self.node.gpu_is_certain or not self.expects_context):
             self._take_control()
         return bool(news.notes or news.events)

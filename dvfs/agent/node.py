@@ -59,7 +59,7 @@ class RealNode:
         self.order_is_known = bool(device) or order_is_known(self.gpus)
         self.gpu_is_certain = len(visible) == 1 and self.order_is_known
         # Counted before the launch, since process ids do not match across containers.
-        self.processes = {gpu.info.uuid: gpu.compute_processes() or 0 for gpu in self.gpus}
+        self.processes = {gpu.info.uuid: len(gpu.compute_pids()) for gpu in self.gpus}
         self.busy = {uuid for uuid, count in self.processes.items() if count > own_processes}
         self.look_ns = 0
         self.ended_ns: int | None = None
@@ -78,7 +78,7 @@ class RealNode:
             # A context that the runtime cannot see, such as Numba's, shows as one more process.
             self.look_ns = until_ns + LOOK_EVERY_NS
             before = self.processes[self.gpu.info.uuid]
-            self.gpu_is_certain = (self.gpu.compute_processes() or 0) > before
+            self.gpu_is_certain = len(self.gpu.compute_pids()) > before
         return True
 
     def application_ended(self) -> None:

@@ -15,6 +15,8 @@ from dvfs.cli.finish import publish, show_ending, show_plan
 from dvfs.cli.target import Target, find_target
 from dvfs.errors import DvfsError
 from dvfs.goal import Goal
+from dvfs.instrument.environment import application_environment
+from dvfs.marking import Marking
 from dvfs.policy import read_policy
 from dvfs.report.terminal import Terminal
 from dvfs.results import Results
@@ -80,6 +82,7 @@ def resume(
         "--repeats": asked.repeats in (Run.repeats, run.repeats),
         "--sampler": asked.sampler in (Run.sampler, run.sampler),
         "--seed": asked.seed in (Run.seed, run.seed),
+        "what counts as a region": asked.marking in (Marking(), run.marking),
         "--ecc": ecc_modes <= {*run.ecc, target.gpu.ecc},
         "--out": out is None or out.resolve() == path.resolve(),
         "the settings": not wanted or make_settings(wanted, target.gpu) == run.settings,
@@ -101,9 +104,10 @@ def _campaign(
 ) -> tuple[Terminal, Ending, bool]:
     terminal = Terminal(target.gpu.simulated)
     directory = folder.run.directory if Path(folder.run.directory).is_dir() else None
+    variables = application_environment(folder.run.marking, terminal.say)
     campaign = Campaign(
         folder,
-        ProcessLauncher(target.words, directory),
+        ProcessLauncher(target.words, variables, directory),
         replace(job, device=target.device, model=target.gpu.name, force=limits.force),
         new_strategy,
         lambda: publish(Results(folder)),
@@ -185,6 +189,7 @@ def verify(
         params=params,
         repeats=rounds,
         policy=policy.to_json(),
+        marking=policy.marking,
     )
     folder = ResultFolder.create(out, run)
     job = Job(schedule=Schedule(), probe=probe, policy=str(path))

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import os
 import signal
 import sys
 from functools import partial
@@ -10,6 +11,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from dvfs.errors import DvfsError
+from dvfs.marking import Marking
 
 cli = typer.Typer(
     help="Find the GPU clocks that save the most energy for each function, and apply them.",
@@ -25,7 +27,7 @@ def option(metavar: str, text: str, **more: int) -> object:
     return Option(metavar=metavar, help=text, **more)  # type: ignore[call-overload]
 
 
-APP = option("FILE", "A Python file or an executable. Its own arguments follow --.")
+APP = option("FILE", "A Python file or module, or an executable. Its own arguments follow --.")
 App = Annotated[str, APP]
 AppArguments = Annotated[list[str] | None, Argument(metavar="[-- ARGUMENTS]", hidden=True)]
 PolicyFile = Annotated[Path, option("FILE", "A policy.json, or a result folder with one.")]
@@ -49,6 +51,33 @@ Scope = Annotated[
 ]
 Budget = Annotated[str | None, option("TIME", "Stop exploring after this long, such as 10m.")]
 MaxLaunches = Annotated[int, option("N", "Launch the application at most this often.", min=1)]
+Functions = Annotated[
+    list[str] | None, option("NAME", "Make regions of package.module.name. It takes * and ?.")
+]
+Nvtx = Annotated[
+    list[str] | None, option("NAME", "Only NVTX ranges of this name. It takes * and ?.")
+]
+NvtxDepth = Annotated[
+    int | None, option("N", "Only NVTX ranges nested this deep at most. 0 takes none.", min=0)
+]
+FoldNumbers = Annotated[
+    bool, Option("--fold-numbers", help='Count ranges such as "step 17" as one, "step #".')
+]
+
+
+def _choose_control(way: str | None) -> None:
+    if way:  # the guardian, which alone uses it, is a grandchild
+        os.environ["DVFS_CONTROL"] = way
+
+
+Control = Annotated[
+    str | None,
+    Option(
+        metavar="WAY",
+        help="Set clocks through the driver, sudo or zeusd. [env: DVFS_CONTROL; default: driver]",
+        callback=_choose_control,
+    ),
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -69,7 +98,7 @@ def _root(
 
 
 @cli.command()
-def doctor(device: Device = None) -> None:
+def doctor(device: Device = None, control: Control = None) -> None:
     """Show what this machine can measure and set. It only reads."""
     from dvfs.cli import upkeep
 
@@ -78,12 +107,20 @@ def doctor(device: Device = None) -> None:
 
 @cli.command()
 def measure(
-    app: App, arguments: AppArguments = None, device: Device = None, out: Out = None
+    app: App,
+    arguments: AppArguments = None,
+    function: Functions = None,
+    nvtx: Nvtx = None,
+    nvtx_depth: NvtxDepth = None,
+    fold_numbers: FoldNumbers = False,
+    device: Device = None,
+    out: Out = None,
 ) -> None:
     """Measure time and energy per function. It sets nothing."""
     from dvfs.cli import once
 
-    raise Exit(once.measure([app, *(arguments or [])], device, out))
+    marking = Marking(tuple(function or ()), tuple(nvtx or ()), nvtx_depth, fold_numbers)
+    raise Exit(once.measure([app, *(arguments or [])], device, marking, out))
 
 
 def explore(
@@ -116,6 +153,11 @@ def explore(
     seed: Annotated[int, option("N", "Of the order of trials.", min=0, max=2**31)] = 0,
     resume: Annotated[Path | None, option("DIR", "Carry on with this result folder.")] = None,
     yes: Annotated[bool, Option("--yes", help="Change the ECC mode without asking.")] = False,
+    function: Functions = None,
+    nvtx: Nvtx = None,
+    nvtx_depth: NvtxDepth = None,
+    fold_numbers: FoldNumbers = False,
+    control: Control = None,
     device: Device = None,
     force: Force = False,
     out: Out = None,
@@ -150,6 +192,7 @@ def explore(
         repeats=repeats,
         sampler=sampler,
         seed=seed,
+        marking=Marking(tuple(function or ()), tuple(nvtx or ()), nvtx_depth, fold_numbers),
     )
     if resume:
         raise Exit(explore.resume(run, wanted, modes, resume, out, goal, limits))
@@ -195,6 +238,7 @@ def run(
     app: App,
     policy: PolicyFile,
     arguments: AppArguments = None,
+    control: Control = None,
     device: Device = None,
     force: Force = False,
     out: Out = None,
@@ -215,6 +259,7 @@ def verify(
     ] = 6,
     budget: Budget = None,
     max_launches: MaxLaunches = 12,
+    control: Control = None,
     device: Device = None,
     force: Force = False,
     out: Out = None,
@@ -253,6 +298,7 @@ def report(
 
 @cli.command()
 def restore(
+    control: Control = None,
     device: Device = None,
     force: Annotated[
         bool, Option("--force", help="Reset clocks and power limit, whoever set them.")
@@ -262,6 +308,12 @@ def restore(
     from dvfs.cli import upkeep
 
     raise Exit(upkeep.restore(device, force))
+
+
+@cli.command()
+def include() -> None:
+    """Print the folder of dvfs.h and dvfs.f90, as in: cc -I"$(dvfs include)" app.c"""
+    print(Path(__file__).parent.parent / "instrument" / "include")
 
 
 def main() -> None:

@@ -4,18 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from dvfs.agent.job import MEASURING, Job, probe_for
-from dvfs.cli.target import Target, find_target, say
-from dvfs.errors import DvfsError
+from dvfs.cli.target import Target, find_target
+from dvfs.errors import DvfsError, say
+from dvfs.instrument.environment import application_environment
 from dvfs.link import Message
+from dvfs.marking import Marking
 from dvfs.policy import read_policy
 from dvfs.search.launcher import Ending, ProcessLauncher
 from dvfs.settings import DEFAULT, NO_REGION, Trial
 from dvfs.trace.folder import ResultFolder, Run, explain
 
 
-def measure(words: list[str], device: str | None, out: Path | None) -> int:
+def measure(words: list[str], device: str | None, marking: Marking, out: Path | None) -> int:
     target = find_target(words, device, controls=False)
-    run = Run("measure", words, target.device)
+    run = Run("measure", words, target.device, marking=marking)
     return _launch(target, run, out, Job(schedule=MEASURING), {}).exit_status()
 
 
@@ -26,7 +28,7 @@ def run_policy(
     schedule = policy.schedule()
     probe = probe_for(schedule.settings())
     target = find_target(words, device, controls=probe != DEFAULT)
-    run = Run("run", words, target.device, policy=policy.to_json())
+    run = Run("run", words, target.device, policy=policy.to_json(), marking=policy.marking)
     everywhere = NO_REGION in policy.functions
     job = Job(
         schedule=schedule, probe=probe, policy=str(path), force=force, whole_launch=everywhere
@@ -40,11 +42,12 @@ def _tell_faults(message: Message) -> None:
 
 
 def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[str, str]) -> Ending:
+    variables = application_environment(run.marking, say)
     folder = ResultFolder.create(out, run)
     try:
         trace = folder.new_launch(params, Trial(job.schedule, run.command))
         job = replace(job, trace=str(trace), device=target.device)
-        ending = ProcessLauncher(target.words)(job, params, _tell_faults)
+        ending = ProcessLauncher(target.words, variables)(job, params, _tell_faults)
     except DvfsError:
         folder.discard_if_unused()
         raise

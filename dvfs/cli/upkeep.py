@@ -56,7 +56,7 @@ def _examine(gpu: Gpu) -> Iterator[tuple[str, str]]:
     )
     yield "--ecc", ecc[info.ecc] + pending
     yield "setting", _permission(gpu)
-    if processes := gpu.compute_processes():
+    if processes := len(gpu.compute_pids()):
         yield "busy", f"Processes on it: {processes}. Their energy would be measured too."
     try:
         journal = Journal.read(info.uuid)

@@ -17,6 +17,8 @@ class Channel(IntEnum):
     THROTTLED = 5
     TEMPERATURE_C = 6
     LANDED = 7  # not a sensor: the switch with this index was seen to take effect
+    FLOP_SHARE = 8  # how busy the busiest arithmetic pipe was since the last read, from 0 to 1
+    BANDWIDTH_SHARE = 9  # and the memory
 
 
 class NoGpuError(DvfsError):
@@ -40,6 +42,8 @@ class GpuInfo:
     ecc_pending: bool | None = None
     partitioned: bool = False
     simulated: bool = False
+    card: str | None = None  # dies of one card name it, and each reads the energy of them all
+    includes_cpu: bool = False  # its energy is that of a module with the CPU in it
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -94,7 +98,8 @@ class Sensors(Protocol):
 
 
 class Gpu(Sensors, Protocol):
-    def compute_processes(self) -> int | None: ...
+    def compute_pids(self) -> list[int]:
+        """Empty if the driver does not say. In a container they may be the host's numbers."""
 
     def foreign_lock_mhz(self) -> int | None:
         """The clock that somebody else has evidently locked, if any."""

@@ -110,15 +110,18 @@ class NvidiaGpu:
                 return None if bits is None else float(bool(bits & THROTTLE_BITS))
         return None
 
-    def compute_processes(self) -> int | None:
-        processes = self._get("ComputeRunningProcesses")
-        return None if processes is None else len(processes)
+    def compute_pids(self) -> list[int]:
+        return [process.pid for process in self._get("ComputeRunningProcesses") or ()]
 
     def foreign_lock_mhz(self) -> int | None:
         """NVML cannot be asked for a lock. But left alone, a GPU rests near the bottom of its
         range, at its top, or at its default application clock. Anything else is held there."""
         clocks = self.info.core_mhz
-        if not clocks or self.compute_processes() != 0 or self._get("GraphicsRunningProcesses"):
+        if (
+            not clocks
+            or self._get("ComputeRunningProcesses") != []
+            or self._get("GraphicsRunningProcesses")
+        ):
             return None
         usual = (clocks[-1], self._get("DefaultApplicationsClock", pynvml.NVML_CLOCK_SM))
         resting = self.read(Channel.CORE_MHZ)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dvfs.devices.base import Gpu, NoGpuError
 from dvfs.errors import DvfsError
@@ -25,7 +25,12 @@ def visible_gpus(wanted: str | None = None) -> list[Gpu]:
             listed = ", ".join(f"{index} ({gpu.info.uuid})" for index, gpu in enumerate(gpus))
             raise DvfsError(f"There is no GPU {wanted!r}. Choose one of {listed}, or sim:a100.")
         return [found]
-    variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return shown_by(gpus, os.environ)
+
+
+def shown_by(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """To a process with this environment."""
+    variable = env.get("CUDA_VISIBLE_DEVICES")
     if variable is None:
         return list(gpus)
     visible = []
@@ -44,10 +49,10 @@ def visible_gpus(wanted: str | None = None) -> list[Gpu]:
     return visible
 
 
-def order_is_known(gpus: Sequence[Gpu]) -> bool:
+def order_is_known(gpus: Sequence[Gpu], env: Mapping[str, str] = os.environ) -> bool:
     """CUDA numbers unlike cards fastest first, and NVML cannot say which that is."""
-    by_uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
-    by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    by_uuid = env.get("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
+    by_bus = env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     return by_uuid or by_bus or len({gpu.info.name for gpu in gpus}) == 1
 
 

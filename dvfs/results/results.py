@@ -142,7 +142,8 @@ class Results:
         return self.policy_of(self.choice.plan.best)
 
     def policy_of(self, outcome: Outcome) -> Policy:
-        return replace(self.choice.policy(outcome), simulated=self.simulated)
+        policy = self.choice.policy(outcome)
+        return replace(policy, simulated=self.simulated, marking=self.run.marking)
 
     def policy_at(self, row: int) -> Policy:
         """For a row of `front`. Its `to_text()` is a policy.json."""

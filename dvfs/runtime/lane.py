@@ -19,6 +19,7 @@ from dvfs.runtime.layout import (
     FLOPS,
     HEAD,
     HEADER_WORDS,
+    LANE_VARIABLES,
     MARKS_OFFSET,
     MAX_PLACES,
     NOTES_FILE,
@@ -31,8 +32,6 @@ from dvfs.runtime.layout import (
     WAIT_PLACE,
     WAITED,
 )
-
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 
 
 def append_note(session: str, **note: object) -> bool:
@@ -77,8 +76,8 @@ class Lane:
         self.stack = [Place(0, "", None)]
         self.queues: list[Queue] = []
         self.notices: set[str] = set()
-        rank = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), None)
-        self.note(version=VERSION, pid=os.getpid(), rank=rank)
+        env = {name: os.environ[name] for name in LANE_VARIABLES if name in os.environ}
+        self.note(version=VERSION, pid=os.getpid(), env=env)
 
     def note(self, **note: object) -> bool:
         return append_note(self.session, lane=self.name, **note)
@@ -177,7 +176,7 @@ class Lane:
                         return WAITED if self.waits_for_results() else 0
                     self.notice("no-context-yet")
                     return WAITED
-                self.note(gpu=self.queues[0].address())
+                self.note(gpus=[self.queues[0].address()])
             if any(queue.is_recording() for queue in self.queues):
                 self.notice("captured")
                 return None

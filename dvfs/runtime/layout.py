@@ -10,6 +10,17 @@ UNDRAINED_FILE = "undrained"  # if it exists, a new ring starts with WAIT_MARKED
 POLICY_LINK = "policy"  # to the policy that is being applied, if any
 VERSION = 1
 
+# A thread's first note carries those of these that are set. They tell its rank and its GPUs.
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
+SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+)
+LANE_VARIABLES = RANK_VARIABLES + SIZE_VARIABLES + GPU_VARIABLES
+
 # Header words. The application writes the first two, the agent the rest.
 HEAD, DROPPED = 0, 1
 TAIL, WAIT_MARKED_ONLY, WAIT_PLACE = 8, 9, 10  # on a cache line of their own

@@ -57,6 +57,7 @@ def with_params(words: list[str], params: dict[str, str]) -> list[str]:
 @dataclass(frozen=True)
 class ProcessLauncher:
     words: list[str]
+    variables: dict[str, str]  # added to the environment
     directory: str | None = None
 
     def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
@@ -65,7 +66,7 @@ class ProcessLauncher:
             try:
                 app = subprocess.Popen(
                     with_params(self.words, params),
-                    env=os.environ | {SESSION_VARIABLE: agent.session},
+                    env=os.environ | self.variables | {SESSION_VARIABLE: agent.session},
                     cwd=self.directory,
                     close_fds=False,  # MPI launchers talk to their ranks through descriptors
                 )

@@ -75,7 +75,7 @@ class Progress:
     def is_asynchronous(self) -> bool:
         """A framework queues the GPU's work, so that waiting for it can cost overlap."""
         return any(
-            each.launch.noted("gpu") or "jax" in each.launch.notices for each in self.recordings
+            each.launch.noted("gpus") or "jax" in each.launch.notices for each in self.recordings
         )
 
     def default_trial(self, earlier: list[Trial]) -> Trial:

@@ -63,7 +63,7 @@ class SimulatedNode:
     def _fetch(self) -> None:
         self.fetch_at_s = time.monotonic() + FETCH_EVERY_S
         news, events = self.source.poll(), []
-        self.news.notes += (note for note in news.notes if "gpu" not in note)
+        self.news.notes += (note for note in news.notes if "gpus" not in note)
         for lane, records in news.events:
             for word, code in EVENT.iter_unpack(records):
                 if code in (FLOPS, BYTES):

@@ -50,7 +50,7 @@ class _Script:
     """Stands in for an application's shared memory."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
-        self.news = News([{"lane": 0, "version": VERSION, "pid": 0, "rank": None}])
+        self.news = News([{"lane": 0, "version": VERSION, "pid": 0, "env": {}}])
         self.places: dict[tuple[int, str], int] = {}
         self.now_ns = 0
         self.news.events.append((0, b"".join(self._records(calls, 0))))

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from dvfs.errors import DvfsError
 from dvfs.goal import Goal
+from dvfs.marking import Marking
 from dvfs.settings import Setting, Trial
 from dvfs.trace.writer import NOTES
 
@@ -38,6 +39,7 @@ class Run:
     table: str | None = None  # the name of the table that was planned from
     switch_s: float | None = None  # a stall for each switch, given by the user
     raw: bool = False  # do not smooth the table
+    marking: Marking = field(default_factory=Marking)
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class ResultFolder:
                     "Upgrade dvfs to open it."
                 )
             fields["goal"] = Goal(**fields["goal"])
+            fields["marking"] = Marking.from_json(fields["marking"])
             fields["settings"] = [Setting(*axes) for axes in fields["settings"]]
             return cls(path, Run(**fields))
         except OSError as error:

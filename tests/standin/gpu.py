@@ -46,7 +46,7 @@ def attach(library, state):
 @cache
 def own_gpu(index=0):
     """In an application. Like CUDA, it counts the visible GPUs only."""
-    name = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1,2,3").split(",")[index]
+    name = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7").split(",")[index]
     driver = attach("libnvidia-ml.so.1", os.environ["STANDIN_STATE"])
     return Gpu(driver, int(name.removeprefix("GPU-")[0]))
 

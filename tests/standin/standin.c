@@ -16,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { GPUS = 4, TAGS = 8, QUEUE = 8, FIRST_BUS = 7 };
+enum { GPUS = 8, TAGS = 8, QUEUE = 8, FIRST_BUS = 7 };
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, TOO_SMALL = 7, NO_DRIVER = 9 };
 enum { LOW_MHZ = 300, TOP_MHZ = 1500, STEP_MHZ = 100, LOW_MEM_MHZ = 800, TOP_MEM_MHZ = 1600 };
 enum { IDLE_W = 50, MIN_LIMIT_W = 100, MAX_LIMIT_W = 400 };
@@ -29,7 +29,7 @@ static const double COUNTER_STEP_S = 0.02, SETTER_S = 0.001, LAG_S = 0.004;
     X(core_lock_mhz) X(mem_lock_mhz) X(limit_w) X(ecc) X(ecc_pending) \
     X(writes) X(lowest_limit_w) X(lowest_mem_mhz) X(kernels) X(joules) X(counter_j) \
     X(no_permission) X(no_driver) X(no_counter) X(no_power) X(counter_frozen) X(lock_ignored) \
-    X(mem_switches) X(mig) X(processes) X(other_model)
+    X(mem_switches) X(mig) X(processes) X(other_model) X(first_pid) X(last_pid)
 
 typedef struct { int tag; double left, top_s, core_share, mem_share, top_w; } Kernel;
 
@@ -233,9 +233,12 @@ GET(nvmlDeviceGetCurrentClocksEventReasons, (Gpu *g, unsigned long long *bits), 
 int nvmlDeviceGetSupportedMemoryClocks(Gpu *g, uint *n, uint *mhz) { return list(LOW_MEM_MHZ, TOP_MEM_MHZ, LOW_MEM_MHZ, n, mhz); }
 int nvmlDeviceGetSupportedGraphicsClocks(Gpu *g, uint mem, uint *n, uint *mhz) { return list(LOW_MHZ, TOP_MHZ, STEP_MHZ, n, mhz); }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *g, uint *n, void *processes) {
+/* A process id of 0 is one from another container. */
+typedef struct { uint pid; unsigned long long memory; uint gpu_instance, compute_instance; } Process;
+int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *g, uint *n, Process *processes) {
     int fits = *n >= g->processes;
     *n = g->processes;
+    for (uint i = 0; fits && i < *n; i++) processes[i] = (Process){i ? g->last_pid : g->first_pid};
     return fits ? OK : TOO_SMALL;
 }
 

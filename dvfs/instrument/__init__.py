@@ -1,0 +1,1 @@
+"""Regions in applications that were not edited: NVTX ranges, a C header, and `--function`."""
