@@ -231,7 +231,7 @@ def test_boundaries_drain_only_once_there_is_a_context(session, cupy):
     assert not cupy.drains
     cupy.context = 1
     visit()
-    assert len(cupy.drains) == 2 and session.noted("gpus") == ["0000:07:00.0"]
+    assert len(cupy.drains) == 2 and session.noted("gpus") == [["0000:07:00.0"]]
 
 
 def test_regions_do_nothing_during_graph_capture(session, cupy):
