@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dvfs.devices.base import Channel, GpuInfo
 from dvfs.errors import DvfsError
-from dvfs.runtime.layout import ENTER, EXIT, KIND_MASK, PLACE_SHIFT, WAITED
+from dvfs.runtime.layout import BYTES, ENTER, EXIT, FLOPS, KIND_MASK, PLACE_SHIFT, WAITED
 from dvfs.settings import DEFAULT, MIN_WINDOW_S, Setting, Trial
 from dvfs.trace.folder import ResultFolder, read_record
 from dvfs.trace.writer import NOTES, SAMPLES, SWITCHES, events_file
@@ -32,6 +32,16 @@ class Events(NamedTuple):
     place: Array  # where the thread is afterwards, as an index into `paths`
     enters: Array
     waited: Array
+
+
+class Declared(NamedTuple):
+    """Of one thread: each entry that declared its work. NaN for an amount that it left out."""
+
+    paths: list[RegionPath]
+    at_s: Array
+    place: Array
+    flops: Array
+    bytes: Array
 
 
 class Readings(NamedTuple):
@@ -128,13 +138,35 @@ class Launch:
     def repeats(self) -> bool:
         return any(window.anchor for window in self.windows)
 
-    def events(self) -> list[Events]:
+    @cached_property
+    def _paths(self) -> dict[int, list[RegionPath]]:
         paths: dict[int, list[RegionPath]] = {note["lane"]: [()] for note in self.noted("version")}
         for note in self.noted("place"):
             known = paths[note["lane"]]
             known.append((*known[note["parent"]], note["name"]))
+        return paths
+
+    def declared(self) -> list[Declared]:
         lanes = []
-        for lane, known in paths.items():
+        for lane, known in self._paths.items():
+            records = self._records(events_file(lane), EVENT_TYPE)
+            code = records["code"]
+            is_amount = (code == FLOPS) | (code == BYTES)
+            entries = np.flatnonzero(is_amount[:-1] & (code[1:] & KIND_MASK == ENTER)) + 1
+            entries = entries[code[entries] >> PLACE_SHIFT < len(known)]
+            amounts = np.full((2, len(entries)), np.nan)
+            for row, kind in zip(amounts, (FLOPS, BYTES), strict=True):
+                for source in ((entries - 2).clip(0), entries - 1):
+                    found = code[source] == kind
+                    row[found] = records["at_ns"][source[found]].view("<f8")
+            if len(entries):
+                at_s = np.maximum(self.seconds(records["at_ns"][entries]), 0)
+                lanes.append(Declared(known, at_s, code[entries] >> PLACE_SHIFT, *amounts))
+        return lanes
+
+    def events(self) -> list[Events]:
+        lanes = []
+        for lane, known in self._paths.items():
             records = self._records(events_file(lane), EVENT_TYPE)
             kind = records["code"] & KIND_MASK
             records = records[(kind == ENTER) | (kind == EXIT)]

@@ -1,0 +1,1 @@
+"""Jobs of many ranks: who is who, the folder that they share, and what Slurm knows."""
