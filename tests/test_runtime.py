@@ -52,15 +52,29 @@ def session(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cupy(session, monkeypatch):
-    state = SimpleNamespace(context=1, capturing=False, drains=[])
-    device = SimpleNamespace(pci_bus_id="0000:07:00.0", synchronize=lambda: state.drains.append(1))
+def torch(session, monkeypatch):
+    """As much of PyTorch as the runtime asks. Tests change what it answers."""
+    state = SimpleNamespace(contexts={0}, current=0, capturing=False, drains=[], hip=None)
     cuda = SimpleNamespace(
-        Device=lambda: device,
-        driver=SimpleNamespace(ctxGetCurrent=lambda: state.context),
-        get_current_stream=lambda: SimpleNamespace(is_capturing=lambda: state.capturing),
+        is_initialized=lambda: bool(state.contexts),
+        current_device=lambda: state.current,
+        device_count=lambda: 4,
+        get_device_properties=lambda index: SimpleNamespace(
+            uuid=index, pci_domain_id=0, pci_bus_id=0xC1 + index, pci_device_id=0
+        ),
+        is_current_stream_capturing=lambda: state.capturing,
+        synchronize=lambda index: state.drains.append(index),
     )
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    module = SimpleNamespace(
+        cuda=cuda,
+        version=state,
+        compiler=SimpleNamespace(is_compiling=lambda: False),
+        _C=SimpleNamespace(_cuda_hasPrimaryContext=lambda index: index in state.contexts),
+    )
+    monkeypatch.setitem(sys.modules, "torch", module)
+    monkeypatch.setattr(lane, "LOOK_EVERY_NS", 0)
+    for name in layout.LANE_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     return state
 
 
@@ -225,23 +239,95 @@ def test_short_lived_threads_share_a_ring(session):
     assert session.places() == ["a", ""] * 20 and len(session.noted("version")) < 20
 
 
-def test_boundaries_drain_only_once_there_is_a_context(session, cupy):
-    cupy.context = 0
+def test_boundaries_drain_only_once_there_is_a_context(session, torch):
+    torch.contexts = set()
     visit()
-    assert not cupy.drains
-    cupy.context = 1
+    assert not torch.drains
+    torch.contexts = {0}
     visit()
-    assert len(cupy.drains) == 2 and session.noted("gpus") == [["0000:07:00.0"]]
+    assert len(torch.drains) == 2 and session.noted("gpus") == [["GPU-0"]]
 
 
-def test_regions_do_nothing_during_graph_capture(session, cupy):
-    cupy.capturing = True
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize(
+    ("contexts", "current", "ranks", "run", "expected"),
+    [
+        ({0, 1, 2}, 1, 1, visit, [1, 0, 2]),
+        ({0, 1, 2}, 1, 4, visit, [1, 2]),
+        ({0, 1}, 0, 4, visit, [0, 1]),
+        ({1}, 0, 1, visit, [1]),
+        ({0, 1, 2}, 2, 1, lambda: in_thread(visit), [2]),
+    ],
+)
+def test_a_boundary_drains_the_gpus_of_its_thread(
+    session, torch, monkeypatch, contexts, current, ranks, run, expected
+):
+    torch.contexts, torch.current = contexts, current
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    run()
+    assert torch.drains == 2 * expected
+    assert session.noted("gpus") == [[f"GPU-{index}" for index in expected]]
+
+
+def test_a_rank_that_picks_its_gpu_late_is_followed_at_once(session, torch, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "4")
+    monkeypatch.setattr(lane, "LOOK_EVERY_NS", 10**12)
     visit()
-    assert not cupy.drains and session.places() == [] and session.noted("notice") == ["captured"]
+    torch.contexts, torch.current = {0, 3}, 3
+    visit()
+    assert torch.drains == [0, 0, 3, 3] and session.noted("gpus") == [["GPU-0"], ["GPU-3"]]
 
 
-def test_a_failed_wait_does_not_raise(session, cupy):
-    cupy.drains = None
+def test_a_gpu_that_joins_later_is_noted_once(session, torch):
+    visit()
+    torch.contexts = {0, 1}
+    for torch.current in (0, 1, 0):
+        visit()
+    assert session.noted("gpus") == [["GPU-0"], ["GPU-0", "GPU-1"]]
+
+
+def test_rocm_gives_a_pci_address(session, torch):
+    torch.hip, torch.contexts = "6.4", {1}
+    visit()
+    assert session.noted("gpus") == [["0000:c2:00.0"]]
+
+
+def test_cupy_threads_have_a_gpu_each_and_the_main_thread_all(session, node):
+    gpus = node.with_gpus(3)
+    script = """if True:
+        import cupy, dvfs, threading
+        together = threading.Barrier(2)
+        def work(index):
+            with cupy.cuda.Device(index), dvfs.region("work"):
+                together.wait()
+            with cupy.cuda.Device(index):
+                cupy.launch("compute")
+        with dvfs.region("all"):
+            threads = [threading.Thread(target=work, args=[index]) for index in (1, 2)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+        assert cupy.state.contexts == {1, 2}
+    """
+    done = node.python("-c", script, env={layout.SESSION_VARIABLE: str(session.folder)}).finish()
+    first, second = "0000:08:00.0", "0000:09:00.0"
+    assert sorted(session.noted("gpus")) == [[first], [first, second], [second]]
+    assert [gpu.truth("compute").calls for gpu in gpus] == [0, 1, 1]
+    assert (gpus[1].first_pid, gpus[1].processes) == (done.pid, 0)
+
+
+def test_regions_do_nothing_during_graph_capture(session, torch):
+    torch.capturing = True
+    visit()
+    assert not torch.drains and session.places() == [] and session.noted("notice") == ["captured"]
+
+
+def test_a_failed_wait_does_not_raise(session, torch):
+    torch.drains = None
     visit()
     assert session.places() == ["a", ""] and session.noted("notice") == ["wait-failed"]
 

@@ -6,10 +6,11 @@ import fcntl
 import json
 import mmap
 import os
+from _thread import get_native_id
 from sys import modules
 from time import monotonic_ns
 
-from dvfs.runtime.gpu_queue import Queue, find_queues
+from dvfs.runtime.gpu_queue import Queue, find_queues, gpus_of
 from dvfs.runtime.layout import (
     BYTES,
     DROPPED,
@@ -32,6 +33,8 @@ from dvfs.runtime.layout import (
     WAIT_PLACE,
     WAITED,
 )
+
+LOOK_EVERY_NS = 250_000_000
 
 
 def append_note(session: str, **note: object) -> bool:
@@ -75,6 +78,9 @@ class Lane:
         self.places = 1
         self.stack = [Place(0, "", None)]
         self.queues: list[Queue] = []
+        self.gpus: list[int] = []
+        self.current_gpu: int | None = None
+        self.look_at_ns = 0
         self.notices: set[str] = set()
         env = {name: os.environ[name] for name in LANE_VARIABLES if name in os.environ}
         self.note(version=VERSION, pid=os.getpid(), env=env)
@@ -166,17 +172,28 @@ class Lane:
         marks = set(self.marks[: self.places]) - {0}
         return self.waits_everywhere() or len(marks) > 1 or bool(self.words[WAIT_PLACE])
 
+    def _follow_gpus(self) -> bool:
+        """Whether the thread has a GPU. Ranks pick theirs late, and threads move between them."""
+        if self.queues:
+            before, self.current_gpu = self.current_gpu, self.queues[0].current()
+            has_moved = self.current_gpu != before and self.current_gpu not in self.gpus
+            if self.gpus and not has_moved and monotonic_ns() < self.look_at_ns:
+                return True
+        self.queues, self.look_at_ns = find_queues(), monotonic_ns() + LOOK_EVERY_NS
+        gpus = gpus_of(self.queues[0], get_native_id() == os.getpid()) if self.queues else []
+        if gpus and set(gpus) != set(self.gpus):
+            self.note(gpus=[self.queues[0].address(index) for index in gpus])
+        self.gpus = gpus
+        return bool(gpus)
+
     def _wait(self, place: int, kind: int) -> int | None:
         """Drain where the agent asks for it. None while a graph is being recorded."""
         try:
-            if not self.queues:
-                self.queues = find_queues()
-                if not self.queues:
-                    if "jax" in modules:
-                        return WAITED if self.waits_for_results() else 0
-                    self.notice("no-context-yet")
-                    return WAITED
-                self.note(gpus=[self.queues[0].address()])
+            if not self._follow_gpus():
+                if "jax" in modules:
+                    return WAITED if self.waits_for_results() else 0
+                self.notice("no-context-yet")
+                return WAITED
             if any(queue.is_recording() for queue in self.queues):
                 self.notice("captured")
                 return None
@@ -184,7 +201,8 @@ class Lane:
             changes, self.last_mark = mark != self.last_mark, mark
             ends_window = kind == ENTER and place == self.words[WAIT_PLACE]
             if changes or ends_window or self.waits_everywhere():
-                self.queues[0].drain()  # device-wide, so one framework's wait serves all
+                for index in self.gpus:
+                    self.queues[0].drain(index)
                 return WAITED
         except Exception:  # a CUDA error is sticky: the application meets it at its next call
             self.notice("wait-failed")
