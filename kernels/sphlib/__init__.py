@@ -1,5 +1,4 @@
-"""The stages of `sph.py`: plain functions of arrays, written once for NumPy and CuPy.
+"""The stages of `sph.py`: plain functions of arrays, which take NumPy or CuPy as `xp`.
 
-Each takes the array module as `xp`. The box is periodic, and its edge, its mass and the initial
-sound speed are all 1.
+The hot loops exist twice with one interface: in `cpu.py` for NumPy, and as CUDA behind `gpu.py`.
 """

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from types import ModuleType
 
-from sphlib.vectors import Array
+from gpulib.cuda import Array
 
-NEIGHBORS = 100  # per particle at the mean density; fewer makes the Wendland kernel biased
+NEIGHBORS = 100  # per particle; fewer makes the Wendland kernel biased
+MAX_SUPPORT = 1 / 3  # of the box, so that no particle meets two images of another
 KEY_BITS = 21  # per axis, so that a key fits a signed 64-bit integer
 # Each pass splits the groups of bits in two, until two zeros follow every bit.
 SPREAD_PASSES = (
@@ -16,6 +17,11 @@ SPREAD_PASSES = (
     (4, 0x10C30C30C30C30C3),
     (2, 0x1249249249249249),
 )
+STATE_FIELDS = 12
+
+
+class SimulationError(Exception):
+    """The run cannot go on, or its result cannot be trusted."""
 
 
 @dataclass(frozen=True)
@@ -23,31 +29,42 @@ class Particles:
     position: Array  # (3, n)
     velocity: Array  # (3, n)
     internal_energy: Array  # (n,), per unit mass
+    support: Array  # (n,), the kernel's radius
+    acceleration: Array  # (3, n), of the last step
+    heating: Array  # (n,), of the last step
     mass: float  # of one particle
-    support: float  # the kernel's radius; one for all, as subsonic flow barely compresses
+    gamma: float  # the adiabatic index
+    box: float  # the edge of the periodic cube
 
     @property
     def count(self) -> int:
         return int(self.position.shape[1])
 
+    def packed(self, xp: ModuleType) -> Array:
+        """(STATE_FIELDS, n): all that moves with a particle."""
+        motion = [self.position, self.velocity, self.acceleration]
+        return xp.vstack([*motion, self.internal_energy, self.support, self.heating])
 
-def support_for(side: int) -> float:
-    """The radius of a sphere that holds `NEIGHBORS` of side³ particles."""
-    return math.cbrt(3 * NEIGHBORS / (4 * math.pi)) / side
+    def unpacked(self, state: Array) -> "Particles":
+        motion = {"position": state[:3], "velocity": state[3:6], "acceleration": state[6:9]}
+        return replace(
+            self, **motion, internal_energy=state[9], support=state[10], heating=state[11]
+        )
 
 
-def lattice(xp: ModuleType, side: int) -> Array:
-    index = xp.arange(side**3)
-    return (xp.stack([index // side**2, index // side % side, index % side]) + 0.5) / side
+def support_for(volume: Array) -> Array:
+    """The radius of a sphere that holds `NEIGHBORS` particles of this volume."""
+    return (3 * NEIGHBORS / (4 * math.pi) * volume) ** (1 / 3)
 
 
-def grid_coordinates(xp: ModuleType, position: Array, cells_per_edge: int) -> Array:
-    # Wrapping a tiny negative coordinate rounds it up to exactly 1.
-    return xp.minimum((position * cells_per_edge).astype(xp.int64), cells_per_edge - 1)
+def nearest_image(xp: ModuleType, gap: Array, box: float) -> Array:
+    return gap - box * xp.rint(gap / box)
 
 
 def morton_keys(xp: ModuleType, position: Array) -> Array:
-    bits = grid_coordinates(xp, position, 2**KEY_BITS)
+    """Of positions in the unit cube. Particles in one cell of any level share a prefix."""
+    # Wrapping a tiny negative coordinate rounds it up to exactly 1.
+    bits = xp.minimum((position * 2**KEY_BITS).astype(xp.int64), 2**KEY_BITS - 1)
     for shift, mask in SPREAD_PASSES:
         bits = (bits | (bits << shift)) & mask
     return (bits[0] << 2) | (bits[1] << 1) | bits[2]
@@ -55,11 +72,6 @@ def morton_keys(xp: ModuleType, position: Array) -> Array:
 
 def wrap_and_sort(xp: ModuleType, particles: Particles) -> Particles:
     """Order the particles along a Morton curve, so that neighbours are close in memory too."""
-    position = particles.position - xp.floor(particles.position)
-    order = xp.argsort(morton_keys(xp, position))
-    return replace(
-        particles,
-        position=position.take(order, axis=1),
-        velocity=particles.velocity.take(order, axis=1),
-        internal_energy=particles.internal_energy[order],
-    )
+    wrapped = replace(particles, position=particles.position % particles.box)
+    order = xp.argsort(morton_keys(xp, wrapped.position / particles.box))
+    return wrapped.unpacked(wrapped.packed(xp).take(order, axis=1))

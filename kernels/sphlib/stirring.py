@@ -2,11 +2,11 @@
 
 import math
 from itertools import product
-from types import ModuleType
 
 import numpy as np
+from gpulib.cuda import Array
 
-from sphlib.vectors import Array, dot
+from sphlib.vectors import dot
 
 # (3, modes): one or two waves across the box. A mode and its opposite are the same real wave.
 WAVEVECTORS = (2 * math.pi) * np.array(
@@ -37,12 +37,3 @@ class Stirring:
         renewed = math.sqrt(1 - kept**2)
         self.cosines = kept * self.cosines + renewed * self.draw()
         self.sines = kept * self.sines + renewed * self.draw()
-
-    def field(self, xp: ModuleType, position: Array) -> Array:
-        """The field at each particle, less its mean, so that it adds no net momentum."""
-        wavevectors, cosines, sines = (
-            xp.asarray(modes)[:, :, None] for modes in (WAVEVECTORS, self.cosines, self.sines)
-        )
-        phase = dot(wavevectors, position)  # (modes, n)
-        field = (cosines * xp.cos(phase) + sines * xp.sin(phase)).sum(axis=1)
-        return field - field.mean(axis=1, keepdims=True)

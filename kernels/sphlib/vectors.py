@@ -4,9 +4,8 @@ Each component is then contiguous, so a GPU's loads coalesce.
 """
 
 from types import ModuleType
-from typing import Any, TypeAlias
 
-Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray, which share no base class
+from gpulib.cuda import Array
 
 
 def dot(a: Array, b: Array) -> Array:
