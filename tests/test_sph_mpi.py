@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sph
+from emulated import Cupy
+from gpulib.cuda import to_host
 from scipy.spatial import KDTree
 from sphlib.ranks import join_ranks
 
@@ -37,12 +39,12 @@ def simulate(xp, ranks, case):
     simulation = sph.start(xp, ranks, case, side=12, seed=0)
     for _ in range(STEPS):
         sph.step(simulation)
-    return simulation.time, np.asarray(simulation.particles.packed(xp))
+    return simulation.time, to_host(xp, simulation.particles.packed(xp))
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
-def test_any_number_of_ranks_gives_the_same_physics(size):
-    done = mpiexec(size, __file__)
+@pytest.mark.parametrize(("size", "backend"), [(2, "numpy"), (4, "numpy"), (3, "cuda")])
+def test_any_number_of_ranks_gives_the_same_physics(size, backend):
+    done = mpiexec(size, __file__, backend)
     assert done.returncode == 0, done.stderr
     ranks = pickle.loads(Path("ranks.pickle").read_bytes())
 
@@ -83,7 +85,8 @@ def test_a_rank_that_fails_ends_the_job():
 if __name__ == "__main__":
     ranks, regions = join_ranks(), set()
     sph.dvfs.region = lambda name, **work: nullcontext(regions.add(name))
-    own = {case: simulate(np, ranks, case) for case in CASES}
+    xp = Cupy() if sys.argv[1] == "cuda" else np
+    own = {case: simulate(xp, ranks, case) for case in CASES}
     everyone = ranks.gather({**own, "regions": regions, "local_rank": ranks.local_rank})
     if ranks.rank == 0:
         Path("ranks.pickle").write_bytes(pickle.dumps(everyone))
