@@ -43,7 +43,7 @@ class Session:
 
 @pytest.fixture
 def session(tmp_path, monkeypatch):
-    for framework in ("cupy", "torch", "jax"):
+    for framework in ("cupy", "torch", "jax", "jax._src.xla_bridge"):
         monkeypatch.delitem(sys.modules, framework, raising=False)
     (tmp_path / layout.NOTES_FILE).touch()
     regions.listen(str(tmp_path))
@@ -73,6 +73,7 @@ def torch(session, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "torch", module)
     monkeypatch.setattr(lane, "LOOK_EVERY_NS", 0)
+    monkeypatch.setattr(lane, "QUIET_NS", 0)  # these contexts take no time to make
     for name in layout.LANE_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     return state
@@ -332,10 +333,17 @@ def test_a_failed_wait_does_not_raise(session, torch):
     assert session.places() == ["a", ""] and session.noted("notice") == ["wait-failed"]
 
 
-def test_a_decorator_waits_for_a_jax_result(session, monkeypatch):
-    waited = []
-    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(block_until_ready=waited.append))
-    assert bare(1) == 3 and waited == [3]
+def test_boundaries_wait_for_jax_once_it_has_started(session, monkeypatch):
+    waited, bridge = [], SimpleNamespace(_backends={})
+    array = SimpleNamespace(block_until_ready=lambda: waited.append(1))
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(live_arrays=lambda: [array]))
+    monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", bridge)
+    monkeypatch.setattr(lane, "QUIET_NS", 0)
+    visit()
+    assert not waited
+    bridge._backends["gpu"] = None
+    visit()
+    assert len(waited) == 2 and session.noted("notice") == ["jax"]
 
 
 def test_the_runtime_imports_the_standard_library_only(session):

@@ -142,9 +142,22 @@ def gpus_of(queue: Queue, main_thread: bool = True) -> list[int]:
     return [current, *(index for index in held if index not in (current, stray))]
 
 
-def wait_for_jax(result: object) -> None:
-    """JAX has no device-wide wait, so a decorated function's result stands in for it."""
-    try:
-        sys.modules["jax"].block_until_ready(result)
-    except Exception:  # a tracer, or an error that the application will meet by itself
-        return
+def jax_is_running() -> bool:
+    """Asking JAX for its devices would start it."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return bridge is not None and bool(getattr(bridge, "_backends", True))
+
+
+def jax_is_tracing() -> bool:
+    is_clean = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", None)
+    return is_clean is not None and not is_clean()
+
+
+def drain_jax() -> None:
+    """JAX has no device-wide wait, but all work whose result is kept ends in a live array."""
+    for array in sys.modules["jax"].live_arrays():
+        try:
+            array.block_until_ready()
+        except RuntimeError:
+            if not array.is_deleted():  # by another thread, just now
+                raise

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from _thread import _local as thread_local
+from _thread import get_native_id
 
-from dvfs.runtime.layout import SESSION_VARIABLE
+from dvfs.runtime.layout import BYTES, FLOPS, SESSION_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,17 +21,18 @@ if TYPE_CHECKING:
 
 _COROUTINE, _GENERATOR = 0x80, 0x20  # code flags; `inspect` is slow to import
 _MAX_CACHED = 4096
+_UNNAMED = "(unnamed)"
 
 session = os.environ.get(SESSION_VARIABLE) or None
 _threads = thread_local()
 _spare_lanes: list[Lane] = []
-_cached: dict[object, Region] = {}
+_cached: dict[str, Region] = {}
 
 
 def listen(folder: str | None) -> None:
     """Send events to this session from now on, or to none."""
     global session, _threads, _spare_lanes
-    session, _threads, _spare_lanes = folder, thread_local(), []
+    session, _spare_lanes, _threads = folder, [], thread_local()
 
 
 # A forked child must not write into its parent's rings.
@@ -43,7 +46,15 @@ class _Loan:
         self.lane, self.spares = lane, _spare_lanes
 
     def __del__(self) -> None:
-        self.spares.append(self.lane)
+        if not sys.is_finalizing() and self.spares is _spare_lanes:  # else the thread may live on
+            self.lane.end_thread()
+            self.spares.append(self.lane)
+
+
+@atexit.register
+def _end_main_thread() -> None:
+    if lane := getattr(_threads, "lane", None):
+        lane.end_thread()
 
 
 def _open_lane() -> Lane | None:
@@ -54,42 +65,78 @@ def _open_lane() -> Lane | None:
     folder, lane = session, None
     try:
         lane = _spare_lanes.pop()
-        lane.queues = []  # a CUDA context is current in one thread only
     except IndexError:
         try:
             lane = Lane(folder) if folder else None
         except OSError:
             append_note(str(folder), notice="no-shared-memory")
-    _threads.lane, _threads.loan = lane, lane and _Loan(lane)
+    _threads.lane = lane
+    if lane and get_native_id() != lane.pid:
+        _threads.loan = _Loan(lane)
     return lane
 
 
-def _is_traced() -> bool:
-    """`torch.compile` follows this code, and can take nothing that a region does into a graph."""
-    compiler = sys.modules["torch.compiler"] if "torch.compiler" in sys.modules else None  # noqa: SIM401
-    return hasattr(compiler, "is_compiling") and compiler.is_compiling()  # type: ignore[union-attr]
+def _own_lane() -> Lane | None:
+    return _threads.lane if hasattr(_threads, "lane") else _open_lane()
+
+
+def _notice_captured() -> None:
+    if session and (lane := _own_lane()):
+        lane.notice("captured")
+
+
+# `torch.compile` follows the code that it meets, and can take nothing that a region does into a
+# graph. Two attributes steer it at no cost to other calls, and without importing it: it runs a
+# "constant" function once as it compiles, and follows a function's "inline" one in its place.
+vars(_notice_captured)["_dynamo_marked_constant"] = True
+
+
+def _leave_out(*arguments: object) -> None:
+    _notice_captured()
+
+
+def _when_compiled(substitute: Callable[..., object]) -> Callable[[Function], Function]:
+    def mark(function: Function) -> Function:
+        vars(function)["_torchdynamo_inline"] = substitute
+        return function
+
+    return mark
 
 
 class Region:
-    __slots__ = ("bytes", "flops", "name")
+    __slots__ = ("name",)
 
-    def __init__(self, name: str, flops: float | None, moved_bytes: float | None) -> None:
-        self.name, self.flops, self.bytes = name, flops, moved_bytes
+    def __init__(self, name: str) -> None:
+        self.name = name or _UNNAMED
 
+    # These two take the usual case themselves, since each further call would add a tenth.
+    @_when_compiled(_leave_out)
     def __enter__(self) -> None:
-        if session and not _is_traced():
+        if session:
             try:
                 lane = _threads.lane
-            except AttributeError:
-                lane = _open_lane()
-            if lane:
-                lane.enter(self.name or "(unnamed)", self.flops, self.bytes)
+                place = lane.place.children[self.name]
+            except (AttributeError, KeyError):
+                if lane := _own_lane():
+                    lane.enter(self.name)
+            else:
+                lane.move(place, place.entered)
 
+    @_when_compiled(_leave_out)
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if session and not _is_traced():
-            lane = getattr(_threads, "lane", None)
-            if lane:
-                lane.exit(self.name or "(unnamed)")
+        if session:
+            try:
+                lane = _threads.lane
+                place = lane.place
+            except AttributeError:
+                place = None
+            if place is not None and place.name == self.name:
+                lane.move(place.parent, place.left)
+            elif lane := _own_lane():
+                lane.exit(self.name)
+
+    def renamed(self, name: str) -> Region:
+        return Region(name)
 
     def __call__(self, function: Function) -> Function:
         from functools import wraps
@@ -99,17 +146,17 @@ class Region:
             return type(method)(self(method.__func__))  # type: ignore[return-value]
         if isinstance(method, property) and method.fget:
             return method.getter(self(method.fget))  # type: ignore[return-value]
-        name = self.name or getattr(function, "__qualname__", type(function).__name__)
-        named = Region(name, self.flops, self.bytes)
+        own_name = getattr(function, "__qualname__", type(function).__name__)
+        named = self.renamed(own_name) if self.name == _UNNAMED else self
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not session or _is_traced():
+            if not session:
                 return function(*args, **kwargs)
-            with named:
-                result = function(*args, **kwargs)
-                if "jax" in sys.modules:
-                    _wait_for_jax(result)
-                return result
+            named.__enter__()  # `with` takes longer
+            try:
+                return function(*args, **kwargs)
+            finally:
+                named.__exit__(None, None, None)
 
         async def call_coroutine(*args: Any, **kwargs: Any) -> Any:
             with named:
@@ -133,17 +180,27 @@ class Region:
         flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
         wrappers = {_COROUTINE: call_coroutine, _GENERATOR: call_generator}
         wrapper: Any = wraps(function)(wrappers.get(flags & (_COROUTINE | _GENERATOR), call))
+        # `torch.compile` keeps its graphs by code object, and gives up on one that has too many.
+        wrapper.__code__ = wrapper.__code__.replace()
+        wrapper.__prepare_scriptable__ = lambda: function  # what TorchScript is to compile
         return wrapper  # type: ignore[no-any-return]
 
 
-def _wait_for_jax(result: object) -> None:
-    from dvfs.runtime.gpu_queue import wait_for_jax
+class _DeclaringRegion(Region):
+    __slots__ = ("bytes", "flops")
 
-    lane = getattr(_threads, "lane", None)
-    if lane:
-        lane.notice("jax")
-    if lane and lane.waits_for_results():
-        wait_for_jax(result)
+    def __init__(self, name: str, flops: float | None, moved_bytes: float | None) -> None:
+        self.name, self.flops, self.bytes = name or _UNNAMED, flops, moved_bytes
+
+    @_when_compiled(_leave_out)
+    def __enter__(self) -> None:
+        if session and (lane := _own_lane()):
+            lane.declare(FLOPS, self.flops)
+            lane.declare(BYTES, self.bytes)
+            lane.enter(self.name)
+
+    def renamed(self, name: str) -> Region:
+        return _DeclaringRegion(name, self.flops, self.bytes)
 
 
 def _amount(declared: Any) -> float | None:
@@ -153,6 +210,20 @@ def _amount(declared: Any) -> float | None:
         return None
     return amount if 0 <= amount < float("inf") else None
 
+
+def _compiled_region(name: Any = "", /, flops: Any = None, bytes: Any = None) -> Any:
+    return name if callable(name) else _LEFT_OUT
+
+
+class _LeftOut:
+    __enter__ = __exit__ = _leave_out
+
+    def __call__(self, function: Function) -> Function:
+        _notice_captured()
+        return function
+
+
+_LEFT_OUT = _LeftOut()
 
 if TYPE_CHECKING:
 
@@ -164,7 +235,8 @@ if TYPE_CHECKING:
     ) -> Region: ...
 
 
-def region(name: Any = "", /, *, flops: Any = None, bytes: Any = None) -> Any:
+@_when_compiled(_compiled_region)
+def region(name: Any = "", /, flops: Any = None, bytes: Any = None) -> Any:
     """Mark a function or a block, so that it is measured and can get clocks of its own.
 
     Use it as `@region`, `@region("name")` or `with region("name"):`. `flops` and `bytes` declare
@@ -172,15 +244,14 @@ def region(name: Any = "", /, *, flops: Any = None, bytes: Any = None) -> Any:
     """
     if type(name) is not str:
         if callable(name) or isinstance(name, classmethod | property):
-            return Region("", None, None)(name)
+            return Region("")(name)
         name = str(name)
-    if "torch" in sys.modules and _is_traced():
-        return Region(name, None, None)
     if flops is not None or bytes is not None:
-        return Region(name, _amount(flops), _amount(bytes))
-    found = _cached.get(name)
-    if found is None:
-        found = Region(name, None, None)
-        if len(_cached) < _MAX_CACHED:
-            _cached[name] = found
+        return _DeclaringRegion(name, _amount(flops), _amount(bytes))
+    try:
+        return _cached[name]
+    except KeyError:
+        found = Region(name)
+    if len(_cached) < _MAX_CACHED:
+        _cached[name] = found
     return found
