@@ -11,41 +11,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from standin.session import Session
 
 import dvfs
-from dvfs.agent.feed import EVENT, RingFeed
 from dvfs.runtime import lane, layout, regions
-
-
-class Session:
-    def __init__(self, folder):
-        self.folder, self.feed, self.notes, self.paths = folder, RingFeed(folder), [], {}
-
-    def places(self):
-        """Where the threads were after each new event, such as "outer/inner"."""
-        news = self.feed.poll()
-        self.notes += news.notes
-        for note in news.notes:
-            if "place" in note:
-                parent = self.paths.get((note["lane"], note["parent"]), "")
-                self.paths[note["lane"], note["place"]] = f"{parent}/{note['name']}".lstrip("/")
-        return [
-            self.paths.get((number, code >> layout.PLACE_SHIFT), "")
-            for number, records in news.events
-            for _, code in EVENT.iter_unpack(records)
-            if code & layout.KIND_MASK in (layout.ENTER, layout.EXIT)
-        ]
-
-    def noted(self, key):
-        self.places()
-        return [note[key] for note in self.notes if key in note]
 
 
 @pytest.fixture
 def session(tmp_path, monkeypatch):
     for framework in ("cupy", "torch", "jax", "jax._src.xla_bridge"):
         monkeypatch.delitem(sys.modules, framework, raising=False)
-    (tmp_path / layout.NOTES_FILE).touch()
     regions.listen(str(tmp_path))
     yield Session(tmp_path)
     regions.listen(None)

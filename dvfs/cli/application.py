@@ -1,8 +1,12 @@
 """From what --app names to a command."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from dvfs.errors import DvfsError, say
@@ -30,7 +34,45 @@ def find_app(app: str) -> tuple[list[str], bool]:
         raise DvfsError(f"{app} is not executable. Run `chmod +x` on it, or name a Python file.")
     if found := str(path.absolute()) if path.is_file() else shutil.which(app):
         return [found], False
-    hint = " Its own arguments go after --." if " " in app else ""
+    if _is_module(app):
+        return [sys.executable, "-m", app], False
+    if len(app.split()) > 1:
+        return _find_command(app)
     raise DvfsError(
-        f"There is no application {app!r}. --app takes a Python file or an executable.{hint}"
+        f"There is no application {app!r}. --app takes a Python file or module, or an executable."
     )
+
+
+def _find_command(line: str) -> tuple[list[str], bool]:
+    """A whole command in quotes, such as "python -m package.module"."""
+    try:
+        first, *arguments = shlex.split(line)
+    except ValueError as error:
+        raise DvfsError(f"--app {line!r} is not a command. {error}.") from None
+    if "=" in first or any(re.match(r"[|&;<]|\d?>", word) for word in arguments):
+        raise DvfsError(
+            f"--app {line!r} needs a shell. Put it in a script, or use --app sh -- -c '...'."
+        )
+    command, is_bundled = ([sys.executable, "-m"], False) if first == "-m" else find_app(first)
+    return [*command, *arguments], is_bundled
+
+
+def _find_module(name: str) -> ModuleSpec | None:
+    """As `python -m` will, but without running the packages above it."""
+    package, _, last = name.rpartition(".")
+    if package:
+        parent = _find_module(package)
+        folders = parent and parent.submodule_search_locations
+        return PathFinder.find_spec(last, list(folders)) if folders else None
+    here = PathFinder.find_spec(name, [str(Path.cwd())])
+    return here if here and here.loader else find_spec(name) or here  # a bare folder comes last
+
+
+def _is_module(name: str) -> bool:
+    is_name = name != "__main__" and all(re.fullmatch(r"[\w-]+", part) for part in name.split("."))
+    found = _find_module(name) if is_name else None
+    if found and found.submodule_search_locations and not _find_module(f"{name}.__main__"):
+        raise DvfsError(
+            f"{name} is a folder or package with no __main__.py. Name one of its files or modules."
+        )
+    return found is not None

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dvfs.errors import DvfsError
+from dvfs.runtime.layout import FUNCTIONS_VARIABLE
 
-PATTERNS_VARIABLE = "DVFS_FUNCTIONS"
 STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
 
 
 def check_pattern(pattern: str) -> None:
-    parts = re.sub(r"[*?]", "x", pattern).split(".")
-    if not all(part.isidentifier() for part in parts):
+    rest = re.sub(r"^[\w-]+\.", "", pattern)  # a script's name need not be an identifier
+    parts = re.sub(r"[*?]", "x", rest).split(".")
+    if not all(part.isidentifier() for part in parts) or (rest != pattern and parts[0] == "py"):
         raise DvfsError(
-            f"--function {pattern!r} is not a dotted name. Give one name to each --function, as "
-            "Python imports it: package.module.function, module.Class.method or 'module.*'."
+            f"--function {pattern!r} is not the name of a function. Give each --function one "
+            "name, as Python imports it: package.module.function, module.Class.method or "
+            "'module.*'. Quote wildcards, and leave .py out."
         )
 
 
@@ -28,6 +30,6 @@ def function_variables(patterns: Sequence[str]) -> dict[str, str]:
         check_pattern(pattern)
     inherited = os.environ.get("PYTHONPATH")
     return {
-        PATTERNS_VARIABLE: " ".join(patterns),
+        FUNCTIONS_VARIABLE: " ".join(patterns),
         "PYTHONPATH": STARTUP_FOLDER + (os.pathsep + inherited if inherited else ""),
     }

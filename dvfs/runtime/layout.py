@@ -5,6 +5,7 @@ and one file of notes, to which every thread appends JSON lines. docs/formats.md
 """
 
 SESSION_VARIABLE = "DVFS_SESSION"
+FUNCTIONS_VARIABLE = "DVFS_FUNCTIONS"  # the patterns of --function, with spaces between
 NOTES_FILE = "notes"
 UNDRAINED_FILE = "undrained"  # if it exists, a new ring starts with WAIT_MARKED_ONLY set
 POLICY_LINK = "policy"  # to the policy that is being applied, if any
