@@ -1,0 +1,1 @@
+"""C, C++ and Fortran programs for the native library's tests."""
