@@ -72,7 +72,8 @@ def test_the_answer_comes_first_and_every_figure_is_marked(swept):
     assert "best single" in answer and "baseline" in answer
     assert f"--policy {swept.folder.path}/policy.json" in answer
     assert page.sections == [
-        *("Trade-off", "Policy", "Core clock", "Energy", "Timeline", "Optuna study", "Conditions")
+        *("Trade-off", "Policy", "What limits each function", "Core clock", "Energy"),
+        *("Utilisation", "Timeline", "Optuna study", "Conditions"),
     ]
     assert page.sources == {"SIMULATED: not evidence of a saving"}
 
@@ -168,7 +169,9 @@ def test_real_hardware_is_named(swept):
 def test_a_table_has_no_timeline_and_claims_no_intervals():
     planned("out", unlocked=True)
     page = Page("out")
-    assert page.sections == ["Trade-off", "Policy", "Core clock", "Energy", "Conditions"]
+    assert page.sections == [
+        *("Trade-off", "Policy", "What limits each function", "Core clock", "Energy", "Conditions")
+    ]
     assert page.sources == {"Recorded curves: table.csv"}
     assert "errors are unknown" in page.text and "95%" not in page.text
 
@@ -178,7 +181,11 @@ def test_unknown_energy_is_not_zero(swept):
     rehearsal().run(Path("run"), Policy({}))
     for folder, words in (("sweep", "There is no policy"), ("run", "energyunknown")):
         plots = figures(without_energy(folder))
-        assert set(plots) == {"timeline", "timeline-close-up"}
+        assert {name.partition("/")[0] for name in plots} == {
+            "utilisation",
+            "timeline",
+            "timeline-close-up",
+        }
         assert "power" not in [each.name for each in plots["timeline"].data]
         text = Page(folder, price="0.3").text
         assert words in text and "Per GPU-year: unknown" in text

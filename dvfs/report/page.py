@@ -1,6 +1,7 @@
 """report.html: one file that needs no network."""
 
 import re
+from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from dvfs.report import style
 from dvfs.report.answer import answer_of
 from dvfs.report.compare import Comparison
 from dvfs.report.front import picker_data
-from dvfs.report.sections import sections_of
+from dvfs.report.sections import Section, sections_of
+from dvfs.report.tables import Table
 from dvfs.report.text import printable
 from dvfs.report.worth import Tariff, yearly
 from dvfs.results import Results
@@ -21,9 +23,16 @@ from dvfs.trace.folder import write_whole
 REPORT_FILE = "report.html"
 
 
-def write_page(runs: list[Results], path: Path, tariff: Tariff | None = None) -> None:
-    """Of one result folder, or a comparison of several."""
+def write_page(
+    runs: list[Results],
+    path: Path,
+    tariff: Tariff | None = None,
+    slurm: Sequence[tuple[str, str]] = (),
+) -> None:
+    """Of one result folder, or a comparison of several. `slurm` is from `beside_slurm`."""
     first, sections = runs[0], sections_of(runs)
+    if slurm:
+        sections.insert(-1, Section("Beside Slurm", tables=[Table((), slurm, left=2)]))
     if len(runs) == 1:
         answer, source, named = answer_of(first), style.source_of(first), {"This": first}
         subject = first.run.table or Path(next(iter(first.run.app), first.folder.shown)).name
@@ -69,7 +78,9 @@ def _visible(value: Any) -> Any:
 
 def _with_code(text: str) -> Markup:
     """Our messages put commands between backticks."""
-    parts = re.split(r"`((?:dvfs|optuna-dashboard) [^`]*|throttled)`", printable(text))
+    parts = re.split(
+        r"`((?:dvfs|optuna-dashboard) [^`]*|throttled|flops=|bytes=)`", printable(text)
+    )
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part
         for index, part in enumerate(parts)

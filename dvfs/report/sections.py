@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dvfs.devices.base import AXIS_NAMES
 from dvfs.goal import LABELS
-from dvfs.report import energy, style, tables
+from dvfs.report import energy, limits, style, tables
 from dvfs.report.compare import Comparison
 from dvfs.report.conditions import conditions_of
 from dvfs.report.curves import Panels
@@ -16,6 +16,8 @@ from dvfs.report.tables import Table
 from dvfs.report.text import shell_word
 from dvfs.report.timeline import shown_recording, timeline_charts
 from dvfs.results import Results
+from dvfs.results.classes import classes
+from dvfs.results.utilisation import bandwidth_shares, utilisation_block
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,19 @@ def sections_of(runs: list[Results]) -> list[Section]:
 
 
 def _of_one(results: Results) -> Iterator[Section]:
-    summary = results.summary
+    summary, use = results.summary, utilisation_block(results)
     if "policy" in summary:
         yield _trade_off(results)
         yield Section(
             "Policy",
             "What each function's setting does to its own time and GPU energy.",
             tables=[tables.schedule_table(summary)],
+        )
+        yield Section(
+            "What limits each function",
+            "A response is the time that a function loses for each 1% that a clock is lowered: "
+            "1% is in step with the clock. A function is bound by a clock above 0.5%.",
+            tables=[limits.classes_table(classes(results.choice, bandwidth_shares(use)), summary)],
         )
         yield from _curves(results)
     if summary.get("measured"):
@@ -55,6 +63,9 @@ def _of_one(results: Results) -> Iterator[Section]:
         tables.variant_tables(summary),
     )
     yield Section("Energy", charts=energy.by_function(results) + energy.by_device(results))
+    if use:
+        charts = limits.band_charts(use, style.source_of(results))
+        yield Section("Utilisation", limits.about(use), charts, limits.band_tables(use))
     if recording := shown_recording(results):
         yield Section(
             "Timeline",
