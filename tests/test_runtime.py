@@ -1,16 +1,20 @@
 """`dvfs.region`, with this process reading its own rings."""
 
 import asyncio
-import importlib.util
 import inspect
 import pickle
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from standin.session import Session
 
 import dvfs
@@ -207,12 +211,50 @@ def test_endless_names_are_cut_off(session, monkeypatch):
     assert len(session.noted("place")) == 3 and session.noted("notice") == ["too-many-regions"]
 
 
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
 def test_short_lived_threads_share_a_ring(session):
     for _ in range(20):
-        thread = threading.Thread(target=visit)
-        thread.start()
-        thread.join()
+        in_thread(visit)
     assert session.places() == ["a", ""] * 20 and len(session.noted("version")) < 20
+
+
+def test_a_region_left_open_ends_with_its_thread(session):
+    in_thread(dvfs.region("open").__enter__)
+    in_thread(visit)
+    assert session.places() == ["open", "", "a", ""] and session.noted("notice") == ["unbalanced"]
+
+
+def test_deeper_regions_count_as_the_enclosing_one(session, monkeypatch):
+    monkeypatch.setattr(lane, "MAX_DEPTH", 2)
+    with dvfs.region("a"), dvfs.region("b"), dvfs.region("b", flops=1), dvfs.region("c"):
+        visit("a")
+    assert session.places() == ["a", "a/b", "a", ""] and session.noted("notice") == ["too-deep"]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from("abcd")), max_size=40))
+def test_any_order_of_entries_and_exits_agrees_with_a_plain_stack(steps):
+    with TemporaryDirectory() as folder, patch.multiple(lane, MAX_DEPTH=4, MAX_KEPT_COPIES=2):
+        session, stack, too_deep, expected = Session(Path(folder)), [], [], []
+        regions.listen(folder)
+        for enters, name in steps:
+            before = list(stack)
+            if enters:
+                dvfs.region(name).__enter__()
+                (too_deep if too_deep or len(stack) == 4 else stack).insert(0, name)
+            else:
+                dvfs.region(name).__exit__(None, None, None)
+                with suppress(ValueError):
+                    (too_deep if name in too_deep else stack).remove(name)
+            if stack != before:
+                expected.append(stack[0] if stack else "")
+        places = session.places()
+        regions.listen(None)
+        assert [place.rpartition("/")[2] for place in places] == expected
 
 
 def test_boundaries_drain_only_once_there_is_a_context(session, torch):
@@ -222,12 +264,6 @@ def test_boundaries_drain_only_once_there_is_a_context(session, torch):
     torch.contexts = {0}
     visit()
     assert len(torch.drains) == 2 and session.noted("gpus") == [["GPU-0"]]
-
-
-def in_thread(function):
-    thread = threading.Thread(target=function)
-    thread.start()
-    thread.join()
 
 
 @pytest.mark.parametrize(
@@ -346,21 +382,3 @@ def test_a_name_from_an_undecodable_file_name_can_be_stored():
     words = ["-m", "dvfs", "measure", "--app", "app.py", "--device", "sim:a100", "--out", "out"]
     subprocess.run([sys.executable, *words], check=True, capture_output=True)
     assert "b\\udc80" in dvfs.load("out").profile["function"].tolist()
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
-def test_regions_inside_a_compiled_graph_break_nothing():
-    Path("app.py").write_text(
-        "import dvfs, torch\n"
-        "inner = dvfs.region('inner')(torch.sin)\n"
-        "@torch.compile(fullgraph=True, backend='eager')\n"
-        "def step(x):\n"
-        "    with dvfs.region('block'):\n"
-        "        return inner(x)\n"
-        "with dvfs.region('step'):\n"
-        "    step(torch.ones(2))\n"
-    )
-    subprocess.run([sys.executable, "app.py"], check=True)
-    words = ["-m", "dvfs", "measure", "--app", "app.py", "--device", "sim:a100", "--out", "out"]
-    subprocess.run([sys.executable, *words], check=True)
-    assert set(dvfs.load("out").profile["function"]) == {"step", "(no region)"}

@@ -95,6 +95,11 @@ def _leave_out(*arguments: object) -> None:
     _notice_captured()
 
 
+def _undecorated(region: object, function: Function) -> Function:
+    _notice_captured()
+    return function
+
+
 def _when_compiled(substitute: Callable[..., object]) -> Callable[[Function], Function]:
     def mark(function: Function) -> Function:
         vars(function)["_torchdynamo_inline"] = substitute
@@ -138,6 +143,7 @@ class Region:
     def renamed(self, name: str) -> Region:
         return Region(name)
 
+    @_when_compiled(_undecorated)
     def __call__(self, function: Function) -> Function:
         from functools import wraps
 
@@ -152,7 +158,7 @@ class Region:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not session:
                 return function(*args, **kwargs)
-            named.__enter__()  # `with` takes longer
+            named.__enter__()  # `with` takes longer, and `torch.compile` would refuse it here
             try:
                 return function(*args, **kwargs)
             finally:
@@ -167,11 +173,13 @@ class Region:
             generator = function(*args, **kwargs)
             resume, value = generator.send, None
             while True:
+                named.__enter__()
                 try:
-                    with named:
-                        item = resume(value)
+                    item = resume(value)
                 except StopIteration as end:
                     return end.value
+                finally:
+                    named.__exit__(None, None, None)
                 try:
                     resume, value = generator.send, (yield item)
                 except BaseException as error:  # close() arrives as GeneratorExit
@@ -212,18 +220,9 @@ def _amount(declared: Any) -> float | None:
 
 
 def _compiled_region(name: Any = "", /, flops: Any = None, bytes: Any = None) -> Any:
-    return name if callable(name) else _LEFT_OUT
+    """It can enter only a block that it has seen being made."""
+    return _undecorated(None, name) if callable(name) else Region("")
 
-
-class _LeftOut:
-    __enter__ = __exit__ = _leave_out
-
-    def __call__(self, function: Function) -> Function:
-        _notice_captured()
-        return function
-
-
-_LEFT_OUT = _LeftOut()
 
 if TYPE_CHECKING:
 

@@ -1,0 +1,47 @@
+"""What an empty region costs: python studies/region_cost.py {dvfs,perun,zeus} [MODULE ...]
+
+Run it plainly for the cost with no agent, and under `dvfs measure --app` or `perun monitor` for
+the cost while measuring. Modules such as torch are imported first. Figures are the best batch's.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from timeit import Timer
+
+BATCHES, CALLS = 300, 500
+PAUSE_S = 0.003  # for the tool's own process to catch up
+
+
+def nothing() -> None:
+    pass
+
+
+def forms(tool: str) -> dict[str, tuple[str, dict[str, object]]]:
+    """Each way to mark a region, as a statement and the names that it needs."""
+    if tool == "zeus":
+        monitor = import_module("zeus.monitor").ZeusMonitor(cpu_indices=[])
+        window = "m.begin_window('x', False); m.end_window('x', False)"
+        return {"window": (window, {"m": monitor})}
+    module = import_module(tool)
+    decorate: Callable[..., Callable[..., object]]
+    decorate = module.region if tool == "dvfs" else module.monitor
+    decorator = {"decorator": ("marked()", {"marked": decorate("x")(nothing)})}
+    block = {"block": ("with dvfs.region('x'): pass", {"dvfs": module})}
+    return block | decorator if tool == "dvfs" else decorator
+
+
+def main(tool: str, *modules: str) -> None:
+    for name in modules:
+        import_module(name)
+    for form, (statement, names) in forms(tool).items():
+        timer, batches_s = Timer(statement, globals=names), []
+        for _ in range(BATCHES):
+            batches_s.append(timer.timeit(CALLS))
+            time.sleep(PAUSE_S)
+        print(f"{tool} {form}: {min(batches_s) / CALLS * 1e6:.2f} µs")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
