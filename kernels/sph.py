@@ -83,10 +83,11 @@ def step(simulation: Simulation) -> None:
     simulation.last_dt = dt
 
 
-def check(case: Case, particles: Particles) -> str:
+def check(simulation: Simulation) -> str:
+    case, particles = simulation.case, simulation.particles
     if not bool(case.xp.isfinite(particles.packed(case.xp)).all()):
         raise SimulationError("Some positions, velocities or energies are not finite.")
-    return case.check(particles)
+    return case.check(particles, simulation.time)
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -122,7 +123,7 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace, ranks: Ran
     say(f"{count:,} particles, {options.steps} steps{spread}, on {backend}")
     for _ in range(options.steps):
         step(simulation)
-    say(f"reached time {simulation.time:.3g}: {check(simulation.case, simulation.particles)}")
+    say(f"reached time {simulation.time:.3g}: {check(simulation)}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +10,8 @@ from gpulib.options import add_run_options, array_module, at_least, why_no_cupy
 from suitelib import PROGRAMS
 
 import dvfs
+
+MAX_SIZE = 10_000
 
 
 class Variant(NamedTuple):
@@ -33,8 +34,8 @@ VARIANTS = [
 
 
 def size_factor(text: str) -> float:
-    if not 0 < (size := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"needs a positive number, not {text!r}")
+    if not 0 < (size := float(text)) <= MAX_SIZE:
+        raise argparse.ArgumentTypeError(f"needs a positive number up to {MAX_SIZE}, not {text!r}")
     return size
 
 

@@ -11,7 +11,7 @@ import sph
 import suite
 from cuda.bindings import nvrtc
 from emulated import Cupy
-from gpulib.cuda import read_source
+from gpulib.cuda import COMPILER_OPTIONS, read_source
 from sphlib import gpu
 from suitelib import PROGRAMS
 from test_sph import brute_force_neighbors, run, scattered
@@ -27,7 +27,8 @@ def cupy(request):
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
 def test_nvrtc_compiles_it_without_a_warning(path):
     _, program = nvrtc.nvrtcCreateProgram(read_source(path).encode(), path.name.encode(), 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_80"])
+    options = [option.encode() for option in (*COMPILER_OPTIONS, "--gpu-architecture=sm_80")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     assert log.decode().strip("\0") == ""
@@ -49,7 +50,7 @@ def test_the_cell_search_matches_brute_force(cupy, support, clustering):
 @pytest.mark.parametrize("case", sph.CASES)
 def test_sph_agrees_with_numpy(cupy, case):
     expected, found = (run(steps=8, case=case, side=11, xp=xp) for xp in (np, cupy))
-    sph.check(found.case, found.particles)
+    sph.check(found)
     assert found.time == pytest.approx(expected.time, rel=1e-10)
     states = cupy.asnumpy(found.particles.packed(cupy)), expected.particles.packed(np)
     # Rounding decides the order of particles that lie on a face of a cell.
@@ -94,3 +95,9 @@ def test_the_suite_agrees_with_numpy(cupy, variant):
     assert found.flops == expected.flops
     # A relaxation can use a distance of the same round, so its work depends on the threads' order.
     assert found.bytes == pytest.approx(expected.bytes, rel=0.5 if variant.program == "sssp" else 0)
+
+
+def test_the_suite_runs_on_cupy_from_its_command_line(cupy, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    suite.main(["--size", "1e-5", "--steps", "1", "--repeats", "2"])
+    assert capsys.readouterr().out.endswith("on cupy\nsuite: all results are right\n")

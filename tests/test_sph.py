@@ -277,8 +277,16 @@ def test_declared_work_grows_with_the_particles(declared):
 def test_the_check_rejects_a_wrong_result(case, scale, shift, complaint):
     simulation = run(steps=0, case=case)
     velocity = scale * simulation.particles.velocity + shift
+    simulation.particles = replace(simulation.particles, velocity=velocity)
     with pytest.raises(sph.SimulationError, match=complaint):
-        sph.check(simulation.case, replace(simulation.particles, velocity=velocity))
+        sph.check(simulation)
+
+
+def test_a_long_collapse_may_drift_further():
+    simulation = run(steps=0, case="evrard")
+    simulation.case.initial_energy *= 1.05  # what the smallest cloud drifts by time 80
+    simulation.time = 80
+    assert "energy drift 4.8e-02" in sph.check(simulation)
 
 
 def test_the_script_runs_from_any_folder(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray, which share no base class
 
 BLOCK_THREADS = 256
+COMPILER_OPTIONS = ("--std=c++17",)
 PRELUDE = Path(__file__).with_name("prelude.cuh")
 
 
@@ -24,7 +25,7 @@ def read_source(path: Path) -> str:
 
 @cache
 def compiled(xp: ModuleType, path: Path, name: str) -> Any:
-    return xp.RawKernel(read_source(path), name)
+    return xp.RawKernel(read_source(path), name, COMPILER_OPTIONS)
 
 
 @dataclass(frozen=True)

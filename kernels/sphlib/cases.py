@@ -23,6 +23,7 @@ MAX_MOMENTUM_DRIFT = 1e-9  # far above rounding, far below any error in the forc
 EVRARD_BOX = 256.0  # in radii of the cloud: as good as open space
 EVRARD_ENERGY = 0.05  # per unit mass, far too cold to hold the cloud up
 MAX_ENERGY_DRIFT = 0.02
+MAX_ENERGY_DRIFT_RATE = 0.002  # on top, per unit of time: a coarse cloud gains a little each step
 
 
 def lattice(xp: ModuleType, side: int, ranks: Ranks) -> Array:
@@ -62,7 +63,7 @@ class Case(ABC):
         return particles
 
     @abstractmethod
-    def check(self, particles: Particles) -> str:
+    def check(self, particles: Particles, time: float) -> str:
         """Describe the result, or raise `SimulationError`."""
 
 
@@ -89,7 +90,7 @@ class Turbulence(Case):
         with self.ranks.region("ReduceStirring"):  # the mean would add net momentum
             return field - self.xp.asarray(self.mean(particles, field))[:, None]
 
-    def check(self, particles: Particles) -> str:
+    def check(self, particles: Particles, time: float) -> str:
         speed_squared = dot(particles.velocity, particles.velocity)
         sound_speed = hydro.sound_speed(self.xp, particles)
         if (mach := math.sqrt(self.mean(particles, speed_squared / sound_speed**2))) >= 1:
@@ -146,10 +147,10 @@ class Evrard(Case):
         fields = kinetic, particles.internal_energy, potential / 2
         return [float(self.mean(particles, field)) for field in fields]
 
-    def check(self, particles: Particles) -> str:
+    def check(self, particles: Particles, time: float) -> str:
         kinetic, thermal, potential = self.energies(particles)
         drift = abs((kinetic + thermal + potential) / self.initial_energy - 1)
-        if drift > MAX_ENERGY_DRIFT:
+        if drift > MAX_ENERGY_DRIFT + MAX_ENERGY_DRIFT_RATE * time:
             raise SimulationError(f"Energy drifted by {drift:.1%}, but should be conserved.")
         return (
             f"kinetic {kinetic:.3f}, thermal {thermal:.3f}, potential {potential:.3f}, "

@@ -62,19 +62,20 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 @cache
-def build(source):
+def build(source, options):
     entries = "".join(f"ENTRY({name})\n" for name in re.findall(r"^KERNEL (\w+)", source, re.M))
     with tempfile.TemporaryDirectory() as folder:
         library, header = Path(folder, "kernels.so"), Path(__file__).with_name("cuda.h")
-        command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-include", header, "-xc++", "-"]
+        command = ["g++", *options, "-O2", "-shared", "-fPIC", "-include", header, "-xc++", "-"]
         subprocess.run([*command, "-o", library], input=source + entries, text=True, check=True)
         return ctypes.CDLL(str(library))
 
 
 class RawKernel:
-    def __init__(self, source, name):
-        self.entry = getattr(build(source), f"launch_{name}")
-        self.signature = ctypes.c_char_p.in_dll(build(source), f"signature_{name}").value.decode()
+    def __init__(self, source, name, options):
+        library = build(source, options)
+        self.entry = getattr(library, f"launch_{name}")
+        self.signature = ctypes.c_char_p.in_dll(library, f"signature_{name}").value.decode()
 
     def __call__(self, grid, block, arguments):
         # Like CuPy, pass an array's address, an int as 64 bits and a float as a double.
