@@ -240,6 +240,11 @@ def test_a_forked_child_has_a_lane_of_its_own(play):
     assert len(set(seen.noted("pid"))) == 2 and not seen.notices
 
 
+def test_forks_among_busy_threads_do_not_hang(play):
+    seen = play("{4 [5 [2000 push=a pop ] ( push=b pop ) ] }")
+    assert seen.entered.count("b") == 20
+
+
 def test_a_limit_on_file_size_does_not_kill_the_application(play):
     seen = play(
         "push=a pop", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))
@@ -415,6 +420,10 @@ def test_a_call_that_was_not_waited_for_is_marked_so(on_gpu, script, notice, las
     assert seen.report["last_error"] == last_error
 
 
+def test_ranges_in_a_thread_that_never_has_a_context_are_reported(on_gpu):
+    assert on_gpu("load=libcuda.so.1 {1 use } push=a pop").notices == {"no-context"}
+
+
 def test_a_forked_child_leaves_its_parents_context_alone(on_gpu):
     assert len(on_gpu("load=libcuda.so.1 use push=a pop ( push=b pop )").noted("gpus")) == 1
 
@@ -454,6 +463,12 @@ def test_a_cache_that_others_can_write_to_is_not_used(empty_cache, open_to_other
     said = []
     assert INJECTION_VARIABLE not in application_environment(Marking(), said.append)
     assert "XDG_CACHE_HOME" in said[0]
+
+
+def test_a_library_that_others_could_have_put_in_the_cache_is_not_used(empty_cache, tmp_path):
+    planted = build.library_path()
+    planted.parent.symlink_to(tmp_path)
+    assert not build.library_path().is_relative_to(empty_cache)
 
 
 def test_with_no_compiler_dvfs_goes_on_and_says_so_where_it_matters(

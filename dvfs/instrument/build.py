@@ -46,7 +46,7 @@ def _is_private(folder: Path) -> bool:
     """No other user can put a library there, or swap a folder on the way to it."""
     owners = (os.geteuid(), Path("/").stat().st_uid)  # root has another number in a container
     for path in (folder, *folder.parents):
-        status = path.stat()
+        status = path.lstat()
         is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         is_sticky = status.st_mode & stat.S_ISVTX and path != folder
         if status.st_uid not in owners or (is_shared and not is_sticky):
@@ -64,8 +64,9 @@ def _cache_for(version: str) -> Path:
             folder.mkdir(0o700, exist_ok=True)
             folder = folder.resolve()
             can_run = not os.statvfs(folder).f_flag & os.ST_NOEXEC
-            can_serve = (folder / version).exists() or os.access(folder, os.W_OK)
-            if can_run and can_serve and _is_private(folder):
+            is_built = os.path.lexists(folder / version)
+            can_serve = is_built or os.access(folder, os.W_OK)
+            if can_run and can_serve and _is_private(folder / version if is_built else folder):
                 return folder
     raise DvfsError(
         "There is no safe place for its library. Set XDG_CACHE_HOME to a folder that you alone "

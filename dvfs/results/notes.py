@@ -25,6 +25,8 @@ NOTICES = {
     "from then on. --nvtx NAME takes them as well.",
     "stream-wait": "Ranges waited for the default stream and blocking streams. If work is left "
     "running on non-blocking streams, and no graph is captured on them, set DVFS_WAIT=device.",
+    "no-context": "No thread with ranges had a GPU context, so the GPU was not waited for, and "
+    "work may count towards a later range. Wait for it inside each range.",
     "old-driver": "The GPU's driver library is too old to be waited for safely, so work may count "
     "towards a later range. It takes CUDA 10.1 or a HIP with graph capture.",
     "irregular-laps": "Laps came in no regular order, so some ran at the setting of another. Mark "

@@ -13,13 +13,26 @@
 #include <link.h>
 
 enum { CAPTURE_MODE_RELAXED = 2, ERROR_CAPTURE_IMPLICIT = 906 }; /* the same in CUDA and HIP */
-enum { LOOK_EVERY_NS = 100000, LOOK_SHARE = 50 };                /* far less than a driver's start */
+enum { CUDA_NO_CONTEXT = 201 };
+enum { LOOK_EVERY_NS = 100000, LOOK_SHARE = 50 }; /* a driver takes far longer to start */
 
-static atomic_bool has_context, is_off_limits;
+static atomic_bool has_context, lacked_context, is_off_limits;
+
+/* The loader's lock would stay locked in a child that was forked while a thread looks. */
+static pthread_rwlock_t looking = PTHREAD_RWLOCK_INITIALIZER;
+void pause_looking(void) { pthread_rwlock_wrlock(&looking); }
+void resume_looking(void) { pthread_rwlock_unlock(&looking); }
 
 /* A context does not survive fork, and at exit the driver may be torn down before a range ends. */
 static void leave_gpu(void) { is_off_limits = true; }
-void leave_gpu_to_parent(void) { is_off_limits = has_context; }
+
+void leave_gpu_to_parent(void) {
+    looking = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    is_off_limits = has_context;
+}
+
+/* As with JAX, whose own threads launch the work. */
+bool missed_gpu(void) { return lacked_context && !has_context; }
 
 typedef struct { Gpu *gpu; bool has_begun; char *cuda, *hip, *torch; } Search;
 
@@ -50,7 +63,9 @@ static void bind_drivers(Gpu *gpu) {
     Search search = {.gpu = gpu};
     Driver cuda = {0}, hip = {0};
     void *library;
+    if (pthread_rwlock_tryrdlock(&looking)) return;
     dl_iterate_phdr(see_library, &search);
+    resume_looking();
     if ((library = hold(search.cuda)) && BIND(cuda.get_device, "cuCtxGetDevice") &&
         BIND(cuda.get_address, "cuDeviceGetPCIBusId") &&
         BIND(cuda.is_capturing, "cuStreamIsCapturing") &&
@@ -101,7 +116,11 @@ static void look_for_drivers(Gpu *gpu, uint64_t *at_ns) {
 static const Driver *current_gpu(const Gpu *gpu, int *device) {
     unsigned flags;
     int is_active = 0;
-    if (gpu->cuda.get_device && !gpu->cuda.get_device(device)) return &gpu->cuda;
+    if (gpu->cuda.get_device) {
+        int error = gpu->cuda.get_device(device);
+        if (!error) return &gpu->cuda;
+        if (error == CUDA_NO_CONTEXT && !lacked_context) lacked_context = true;
+    }
     if (gpu->hip_has_started && !gpu->hip.get_device(device))
         gpu->hip.hip_state(*device, &flags, &is_active);
     return is_active ? &gpu->hip : NULL;

@@ -124,7 +124,8 @@ Node *place_of(Lane *lane, Node *parent, Node *node);
 
 /* gpu.c */
 int wait_for_gpu(Lane *lane, const Node *place, int kind, uint64_t *at_ns);
-void leave_gpu_to_parent(void);
+void pause_looking(void), resume_looking(void), leave_gpu_to_parent(void);
+bool missed_gpu(void);
 
 /* threads.c */
 extern atomic_bool ignores_nvtx;

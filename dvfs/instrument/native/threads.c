@@ -77,6 +77,7 @@ static void end_thread(void *unused) {
 
 __attribute__((destructor)) static void end_process(void) {
     end_thread(NULL);
+    if (missed_gpu()) NOTICE("no-context");
     for (Lane *lane = lanes; lane; lane = lane->next) {
         if (pthread_mutex_trylock(&lane->lock)) continue;
         if (lane->top->place != &lane->root) NOTICE("never-ended");
@@ -101,7 +102,8 @@ static char *option(const char *variable) {
 __attribute__((constructor)) static void start_process(void) {
     const char *depth = getenv(DEPTH_VARIABLE), *folds = getenv(FOLD_VARIABLE);
     const char *wait = getenv(WAIT_VARIABLE);
-    if (pthread_key_create(&thread_end, end_thread) || pthread_atfork(NULL, NULL, start_child)) return;
+    if (pthread_key_create(&thread_end, end_thread)) return;
+    if (pthread_atfork(pause_looking, resume_looking, start_child)) return;
     options = (Options){
         .session = option(SESSION_VARIABLE),
         .patterns = option(NAMES_VARIABLE),
