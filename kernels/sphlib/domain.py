@@ -92,14 +92,14 @@ class Halo:
             return own
         with ranks.region("HaloParticles"):
             low = to_host(xp, (position - own.support).min(axis=1, keepdims=True))
-            high = to_host(xp, (position + 0.9 * own.support).max(axis=1, keepdims=True))
+            high = to_host(xp, (position + own.support).max(axis=1, keepdims=True))
             reaches = ranks.gather(((low + high) / 2, (high - low) / 2))
             own_centre, own_half = reaches[ranks.rank]
             for rank, (centre, half) in enumerate(reaches):
                 apart = np.abs(nearest_image(np, centre - own_centre, own.box))
                 if rank != ranks.rank and (apart <= half + own_half).all():
                     gap = xp.abs(nearest_image(xp, position - xp.asarray(centre), own.box))
-                    self.going[rank] = xp.flatnonzero((gap <= half).all(axis=0))
+                    self.going[rank] = xp.flatnonzero((gap <= xp.asarray(half)).all(axis=0))
             self.coming = announce(ranks, self.going)
             return own.unpacked(self.extend(own.packed(xp)))
 

@@ -148,6 +148,7 @@ KERNEL momentum_energy(NEIGHBOR_LOOP, double alpha, const double* velocity, cons
         int j = index[k];
         Vec gap = nearest_image(load(position, n, j) - here, box);
         double distance = sqrt(dot(gap, gap));
+        if (distance >= support[j]) continue;  // j does not see i, and could not push back
         Vec relative = load(velocity, n, j) - own_velocity;
         double approach = fmax(-dot(relative, gap) / distance, 0.0);
         double signal_speed = sound_speed[i] + sound_speed[j] + 3 * approach;

@@ -71,7 +71,7 @@ class NBody(Program):
 
     def run_cuda(self) -> None:
         n, name = len(self.bodies), f"nbody_{self.implementation}"
-        launch(self.xp, name, n, n, SOFTENING, self.bodies, self.result)
+        launch(self.xp, name, n, n, np.float32(SOFTENING), self.bodies, self.result)
 
 
 class MriQ(Program):

@@ -47,6 +47,7 @@ KERNEL transpose_tiled(i64 n, const float* matrix, float* out) {
     int x = threadIdx.x % TILE;
     for (int y = threadIdx.x / TILE; y < TILE; y += BLOCK_THREADS / TILE)
         if (top + y < n && left + x < n) tile[y][x] = matrix[(top + y) * n + left + x];
+    __syncthreads();
     for (int y = threadIdx.x / TILE; y < TILE; y += BLOCK_THREADS / TILE)
         if (left + y < n && top + x < n) out[(left + y) * n + top + x] = tile[x][y];
 }
