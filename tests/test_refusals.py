@@ -226,7 +226,15 @@ def functions_that_name(pattern):
 
 def test_the_hardware_is_written_from_one_place():
     assert functions_that_name(r"nvml\w*(Set|Reset|Clear)") == {("devices/nvidia.py", "write")}
-    assert functions_that_name(r"(?i)gpu\w*(\[\w+\])?\.write$") == {
+    setters = {("devices/amd.py", name) for name in ("write", "_set_level", "_lock")}
+    assert functions_that_name(r"^'set_(gpu|power)_(clk|perf|cap)") == setters
+    assert functions_that_name(r"(?i)(gpu\w*(\[\w+\])?|^writer|_writer\(.*\))\.write$") == {
         ("guardian/keeper.py", "_write")
     }
-    assert {place[0] for place in functions_that_name("^pynvml$")} == {"devices/nvidia.py"}
+    for name, files in {
+        "^pynvml$": {"devices/nvidia.py", "devices/nvidia_gpm.py"},
+        "^amdsmi$": {"devices/amd_library.py"},
+        "^(Sudo|Zeusd)$": {"devices/control.py", "cli/permission.py"},
+        "^open_writer$": {"guardian/keeper.py", "guardian/client.py"},
+    }.items():
+        assert {place[0] for place in functions_that_name(name)} == files

@@ -3,7 +3,8 @@
 import os
 
 from dvfs.cli.target import Target
-from dvfs.devices.base import GpuInfo
+from dvfs.devices.base import AMD, GpuInfo
+from dvfs.devices.control import DRIVER, chosen_way
 from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
 from dvfs.guardian.keeper import Keeper
@@ -20,6 +21,15 @@ def plan_modes(wanted: set[bool], target: Target) -> list[bool]:
         raise DvfsError(f"The {gpu.name} has no ECC mode to set. Leave out --ecc.")
     if gpu.ecc is None or not wanted - {gpu.ecc}:
         return []
+    if gpu.vendor == AMD:
+        raise DvfsError(
+            f"ECC is {WORDS[gpu.ecc]} on the {gpu.name}, and AMD's library cannot change that. "
+            "Leave out --ecc; the results name the mode that was in force."
+        )
+    if (way := chosen_way().name) != DRIVER:
+        raise DvfsError(
+            f"--control {way} cannot change the ECC mode. Leave out --ecc, or run as root."
+        )
     if len(visible_gpus(target.device)) > 1:
         raise DvfsError(
             "Several GPUs are visible, and --ecc must not change the wrong one. "

@@ -1,10 +1,18 @@
 """What every device offers."""
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol, Self
 
 from dvfs.errors import DvfsError
+
+NVIDIA, AMD = "NVIDIA", "AMD"
+CLOCKS = ("core_mhz", "mem_mhz")
+# AMD's performance levels. Any lock makes it manual, and the limits cannot be read back.
+AUTO, MANUAL = "auto", "manual"
+LOCKED_LEVELS = (MANUAL, "determinism")
+SITE_LEVELS = ("low", "high", "stable_std", "stable_peak", "stable_min_mclk", "stable_min_sclk")
 
 
 class Channel(IntEnum):
@@ -23,6 +31,10 @@ class Channel(IntEnum):
 
 class NoGpuError(DvfsError):
     """There is no GPU here at all, as opposed to one that does not work."""
+
+
+class UnsureWriteError(DvfsError):
+    """A write failed, and may have taken effect all the same."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,10 @@ class GpuInfo:
     simulated: bool = False
     card: str | None = None  # dies of one card name it, and each reads the energy of them all
     includes_cpu: bool = False  # its energy is that of a module with the CPU in it
+    vendor: str = NVIDIA
+    default_power_limit_w: float | None = None
+    runtime_rank: int | None = None  # AMD: HIP numbers the GPUs in this order
+    device_file: str | None = None  # below /dev
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -88,6 +104,37 @@ class GpuInfo:
 
 
 AXIS_NAMES = {"core_mhz": "core clock", "mem_mhz": "memory clock", "power_limit_w": "power limit"}
+WRITE_NAMES = AXIS_NAMES | {"ecc": "ECC mode", "level": "performance level"}
+
+
+def no_permission(info: GpuInfo, axis: str) -> DvfsError:
+    sudo = "--control sudo or " * (info.vendor == NVIDIA)
+    return DvfsError(
+        f"No permission to set the {WRITE_NAMES[axis]} of the {info.name}: {info.vendor} allows "
+        f"that to root only. Run as root, or with {sudo}--control zeusd where the site allows it; "
+        "`dvfs doctor` says what to ask for. `dvfs measure` sets nothing, and needs no permission."
+    )
+
+
+def not_supported(info: GpuInfo, axis: str) -> DvfsError:
+    return DvfsError(
+        f"The {info.name} or its driver does not support setting the {WRITE_NAMES[axis]}. "
+        "Try another axis; `dvfs doctor` lists them."
+    )
+
+
+def pci_numbers(address: str | None) -> tuple[int, ...]:
+    """Domain, bus and device, since the domain is printed with four digits or with eight."""
+    parts = re.fullmatch(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.\d", (address or "").lower())
+    return tuple(int(part, 16) for part in parts.groups()) if parts else ()
+
+
+class Writer(Protocol):
+    def write(self, axis: str, value: float | str | None) -> None:
+        """Set an axis of a Setting, "ecc" or "level". For the guardian alone.
+
+        None is the vendor's default. On AMD, unlocking either clock unlocks both.
+        """
 
 
 class Sensors(Protocol):
@@ -97,12 +144,12 @@ class Sensors(Protocol):
         """None where the device cannot say."""
 
 
-class Gpu(Sensors, Protocol):
+class Gpu(Sensors, Writer, Protocol):
     def compute_pids(self) -> list[int]:
         """Empty if the driver does not say. In a container they may be the host's numbers."""
 
     def foreign_lock_mhz(self) -> int | None:
         """The clock that somebody else has evidently locked, if any."""
 
-    def write(self, axis: str, value: float | None) -> None:
-        """Set an axis of a Setting, or "ecc"; None unlocks a clock. For the guardian alone."""
+    def performance_level(self) -> str | None:
+        """AMD's, in lower case."""

@@ -6,11 +6,13 @@ from typing import Any
 
 import pynvml
 
-from dvfs.devices.base import AXIS_NAMES, Channel, GpuInfo, NoGpuError
+from dvfs.devices.base import WRITE_NAMES, Channel, GpuInfo, no_permission, not_supported
+from dvfs.devices.nvidia_gpm import Gpm
 from dvfs.errors import DvfsError
 
 NOT_SUPPORTED, NO_PERMISSION, LIBRARY_NOT_FOUND, FUNCTION_NOT_FOUND = 3, 4, 12, 13
 POWER_INSTANT, MEMORY_SWITCH_TYPE = 186, 298  # field ids
+CHIP, MODULE = 0, 1  # scopes of a field
 RUNTIME_SWITCH = 2
 HOPPER = 9  # from this architecture on, a memory lock can need a driver reload
 THROTTLE_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80  # power cap, slowdown, thermal twice, power brake
@@ -19,13 +21,13 @@ SETTLE_S = 3.0  # a GPU that has just been busy takes a moment to drop to its id
 
 
 def find_gpus() -> list["NvidiaGpu"]:
-    """Every GPU on the node, in NVML's order."""
+    """Every GPU on the node, in NVML's order. None without a driver."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         if error.value == LIBRARY_NOT_FOUND:
-            raise NoGpuError("No GPU found: there is no NVIDIA driver on this machine.") from None
+            return []
         raise DvfsError(
             f"The NVIDIA driver is not usable: {error}. "
             "Check that `nvidia-smi` works here; if not, the driver has to be loaded or repaired."
@@ -52,13 +54,15 @@ class NvidiaGpu:
         self.handle = handle
         self.info = self._describe()
         # The plain call gives a one-second average on most cards since Ampere.
-        self._power_scope = next((s for s in (0, 1) if self._field(POWER_INSTANT, s)), None)
+        scopes = (MODULE, CHIP) if self.info.includes_cpu else (CHIP, MODULE)  # as the counter
+        self._power_scope = next((s for s in scopes if self._field(POWER_INSTANT, s)), None)
+        self._gpm = Gpm(handle)
 
     def _get(self, name: str, *args: Any) -> Any:
         call = getattr(pynvml, f"nvmlDeviceGet{name}", None)
         return _ask(call, self.handle, *args) if call else None
 
-    def _field(self, field: int, scope: int = 0) -> float | None:
+    def _field(self, field: int, scope: int = CHIP) -> float | None:
         values = self._get("FieldValues", [(field, scope)])
         if values is None or values[0].nvmlReturn:
             return None
@@ -75,8 +79,9 @@ class NvidiaGpu:
         ecc, ecc_pending = map(bool, modes) if (modes := self._get("EccMode")) else (None, None)
         pci = self._get("PciInfo")
         power_range_mw = self._get("PowerManagementLimitConstraints") or ()
+        name, minor = self._get("Name") or "unknown NVIDIA GPU", self._get("MinorNumber")
         return GpuInfo(
-            name=self._get("Name") or "unknown NVIDIA GPU",
+            name=name,
             uuid=self._get("UUID") or "GPU-unknown",
             pci_address=pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
             driver=_ask(pynvml.nvmlSystemGetDriverVersion),
@@ -88,6 +93,9 @@ class NvidiaGpu:
             ecc=ecc,
             ecc_pending=ecc_pending,
             partitioned=bool((self._get("MigMode") or [0])[0]),
+            includes_cpu="GH200" in name,
+            default_power_limit_w=_scaled(self._get("PowerManagementDefaultLimit"), 1e-3),
+            device_file=None if minor is None else f"nvidia{minor}",
         )
 
     def read(self, channel: Channel) -> float | None:
@@ -108,6 +116,8 @@ class NvidiaGpu:
                 bits = self._get("CurrentClocksEventReasons")
                 bits = self._get("CurrentClocksThrottleReasons") if bits is None else bits
                 return None if bits is None else float(bool(bits & THROTTLE_BITS))
+            case Channel.FLOP_SHARE | Channel.BANDWIDTH_SHARE:
+                return self._gpm.read(channel)
         return None
 
     def compute_pids(self) -> list[int]:
@@ -134,7 +144,10 @@ class NvidiaGpu:
                 return None
         return int(resting)
 
-    def write(self, axis: str, value: float | None) -> None:
+    def performance_level(self) -> None:
+        return None
+
+    def write(self, axis: str, value: float | str | None) -> None:
         handle = self.handle
         try:
             match axis, value:
@@ -148,22 +161,16 @@ class NvidiaGpu:
                     pynvml.nvmlDeviceSetMemoryLockedClocks(handle, int(mhz), int(mhz))
                 case "power_limit_w", _:
                     default_mw = self._get("PowerManagementDefaultLimit")
-                    limit_mw = default_mw if value is None else round(value * 1e3)
+                    limit_mw = default_mw if value is None else round(float(value) * 1e3)
                     pynvml.nvmlDeviceSetPowerManagementLimit(handle, limit_mw)
                 case "ecc", _:
                     pynvml.nvmlDeviceSetEccMode(handle, int(bool(value)))
         except pynvml.NVMLError as error:
-            raise DvfsError(self._explain(error, AXIS_NAMES.get(axis, "ECC mode"))) from None
-
-    def _explain(self, error: Any, what: str) -> str:
-        if error.value == NO_PERMISSION:
-            return (
-                f"No permission to set the {what} of the {self.info.name}: NVIDIA allows that to "
-                "root only. Run as root, or use `dvfs measure`, which sets nothing."
-            )
-        if error.value in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
-            return (
-                f"The {self.info.name} or its driver does not support setting the {what}. "
-                "Try another axis; `dvfs doctor` lists them."
-            )
-        return f"The driver failed to set the {what}: {error}. Check the GPU with `nvidia-smi`."
+            if error.value == NO_PERMISSION:
+                raise no_permission(self.info, axis) from None
+            if error.value in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
+                raise not_supported(self.info, axis) from None
+            raise DvfsError(
+                f"The driver failed to set the {WRITE_NAMES[axis]}: {error}. "
+                "Check the GPU with `nvidia-smi`."
+            ) from None

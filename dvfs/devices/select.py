@@ -1,24 +1,33 @@
 """Which of the node's GPUs the application uses."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 
-from dvfs.devices.base import Gpu, NoGpuError
+from dvfs.devices.base import AMD, NVIDIA, Gpu, NoGpuError, pci_numbers
 from dvfs.errors import DvfsError
+
+CUDA, HIP, ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
 
 
 def all_gpus() -> Sequence[Gpu]:
-    from dvfs.devices import nvidia
+    """NVIDIA's and then AMD's. One vendor's broken driver does not hide the other's GPUs."""
+    from dvfs.devices import amd, nvidia
 
-    return nvidia.find_gpus()
+    gpus: list[Gpu] = []
+    faults: list[DvfsError] = []
+    for vendor in (nvidia, amd):
+        try:
+            gpus += vendor.find_gpus()
+        except DvfsError as error:
+            faults.append(error)
+    if not gpus:
+        raise faults[0] if faults else NoGpuError("No GPU found: no NVIDIA or AMD driver has one.")
+    return gpus
 
 
 def visible_gpus(wanted: str | None = None) -> list[Gpu]:
-    """The GPUs that CUDA shows to the application, in its order; or the one that `wanted` names."""
+    """The GPUs that the application is shown, in its order; or the one that `wanted` names."""
     gpus = all_gpus()
-    if not gpus:
-        raise NoGpuError("No GPU found: the NVIDIA driver reports none.")
     if wanted:
         found = find_gpu(gpus, wanted)
         if found is None:
@@ -28,32 +37,59 @@ def visible_gpus(wanted: str | None = None) -> list[Gpu]:
     return shown_by(gpus, os.environ)
 
 
+def _of_one_vendor(gpus: Sequence[Gpu], env: Mapping[str, str]) -> tuple[list[Gpu], list[str]]:
+    """The GPUs that an application can use, and the variables that filter them, in turn.
+
+    Beside NVIDIA's, an AMD GPU is mostly the processor's own, so it has to be asked for.
+    """
+    nvidia, amd = ([gpu for gpu in gpus if gpu.info.vendor == name] for name in (NVIDIA, AMD))
+    asks_for_amd = env.get(HIP) or (env.get(ROCR) and not env.get(CUDA))
+    if amd and (asks_for_amd or not nvidia):
+        return amd, [name for name in (ROCR, HIP if HIP in env else CUDA) if name in env]
+    return nvidia, [CUDA] if CUDA in env else []
+
+
 def shown_by(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
     """To a process with this environment."""
-    variable = env.get("CUDA_VISIBLE_DEVICES")
-    if variable is None:
-        return list(gpus)
-    visible = []
-    for entry in variable.split(","):
-        if entry.strip().startswith("MIG-"):
-            raise DvfsError(
-                "CUDA_VISIBLE_DEVICES names a MIG instance, which has no clocks or energy counter "
-                "of its own. Ask for a whole GPU."
-            )
-        found = find_gpu(gpus, entry.strip())
-        if found is None:  # CUDA ignores everything from the first invalid entry on
-            break
-        visible.append(found)
-    if not visible:
-        raise NoGpuError(f"No GPU is visible: CUDA_VISIBLE_DEVICES={variable!r} hides them all.")
+    visible, variables = _of_one_vendor(gpus, env)
+    for variable in variables:
+        offered, visible = visible, []
+        for entry in env[variable].split(","):
+            if entry.strip().startswith("MIG-"):
+                raise DvfsError(
+                    f"{variable} names a MIG instance, which has no clocks or energy counter "
+                    "of its own. Ask for a whole GPU."
+                )
+            found = find_gpu(offered, entry.strip())
+            if found is None:  # everything from the first invalid entry on is ignored
+                break
+            visible.append(found)
+        if not visible:
+            raise NoGpuError(f"No GPU is visible: {variable}={env[variable]!r} hides them all.")
     return visible
 
 
 def order_is_known(gpus: Sequence[Gpu], env: Mapping[str, str] = os.environ) -> bool:
-    """CUDA numbers unlike cards fastest first, and NVML cannot say which that is."""
-    by_uuid = env.get("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
-    by_bus = env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    return by_uuid or by_bus or len({gpu.info.name for gpu in gpus}) == 1
+    """CUDA numbers unlike cards fastest first, and NVML cannot say which that is. HIP follows the
+    kernel's order, which an old amdsmi does not tell."""
+    gpus, variables = _of_one_vendor(gpus, env)
+    if len(gpus) < 2 or (variables and env[variables[0]].startswith("GPU-")):
+        return True
+    if gpus[0].info.vendor == AMD:
+        return all(gpu.info.runtime_rank is not None for gpu in gpus)
+    return env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({g.info.name for g in gpus}) == 1
+
+
+def unknown_order_error(gpu: Gpu) -> DvfsError:
+    if gpu.info.vendor == AMD:
+        return DvfsError(
+            "This version of ROCm does not tell how it numbers the GPUs, so it is not clear which "
+            f"one the application uses. Put a UUID from `dvfs doctor` in {ROCR}."
+        )
+    return DvfsError(
+        "This node has GPUs of several models, so it is not clear which one the application uses. "
+        f"Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put a UUID in {CUDA}."
+    )
 
 
 def find_gpu(gpus: Sequence[Gpu], name: str) -> Gpu | None:
@@ -61,13 +97,13 @@ def find_gpu(gpus: Sequence[Gpu], name: str) -> Gpu | None:
     if name.isdecimal():
         return gpus[int(name)] if int(name) < len(gpus) else None
     if name.startswith("GPU-"):
-        matches = [gpu for gpu in gpus if gpu.info.uuid.lower().startswith(name.lower())]
+        matches = [gpu for gpu in gpus if _has_uuid(gpu, name.lower())]
     else:
-        matches = [gpu for gpu in gpus if _pci(gpu.info.pci_address or "") == _pci(name) != ()]
+        matches = [g for g in gpus if pci_numbers(g.info.pci_address) == pci_numbers(name) != ()]
     return matches[0] if len(matches) == 1 else None
 
 
-def _pci(address: str) -> tuple[int, ...]:
-    """As numbers, since the domain is printed with four digits or with eight."""
-    parts = re.fullmatch(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.\d", address.lower())
-    return tuple(int(part, 16) for part in parts.groups()) if parts else ()
+def _has_uuid(gpu: Gpu, name: str) -> bool:
+    """HIP takes the sixteen digits of AMD's as the bytes of a UUID, which PyTorch then prints."""
+    uuid = gpu.info.uuid.lower()
+    return uuid.startswith(name) or name[4:].replace("-", "") == uuid[4:].encode().hex()

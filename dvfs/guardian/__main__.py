@@ -3,10 +3,14 @@
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from dvfs.devices.base import Gpu
+from dvfs.devices.base import LOCKED_LEVELS, SITE_LEVELS, Gpu
+from dvfs.devices.control import DRIVER, chosen_way
 from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
+from dvfs.guardian.claim import claim
 from dvfs.guardian.keeper import Keeper
 from dvfs.link import Link, Message, inherited_links, readable
 from dvfs.settings import DEFAULT, Setting
@@ -21,6 +25,13 @@ def refuse_if_shared(gpu: Gpu, busy: bool) -> None:
             f"The {name} is busy with another job, which a clock change would slow down. "
             "Wait for it or choose another GPU; --force goes ahead all the same."
         )
+    level = gpu.performance_level()
+    if level in LOCKED_LEVELS or (level in SITE_LEVELS and chosen_way().name != DRIVER):
+        raise DvfsError(
+            f"The performance level of the {name} is {level!r}, so the site or the scheduler has "
+            "evidently set its clocks, and dvfs could not put that back. Run without it (no "
+            "--gpu-freq). If the setting is your own, `dvfs restore --force` clears it."
+        )
     if locked_mhz := gpu.foreign_lock_mhz():
         raise DvfsError(
             f"The {name} rests at {locked_mhz} MHz, so the site or the scheduler has evidently "
@@ -29,16 +40,32 @@ def refuse_if_shared(gpu: Gpu, busy: bool) -> None:
         )
 
 
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """A write that is abandoned halfway could land after the restoring one."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
+    yield  # after an error they stay blocked, since only restoring is left
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDINGS)
+
+
 def serve(keeper: Keeper, start: Message, agent: Link, lifeline: Link) -> None:
-    keeper.restore()  # what a killed run left behind
+    with undisturbed():
+        keeper.restore()  # what a killed run left behind
+    if not claim(keeper.gpu.info) and not start["force"]:
+        raise DvfsError(
+            f"Another user's dvfs is controlling this GPU ({start['uuid']}). "
+            "Wait for it to end, or choose another GPU; --force goes ahead all the same."
+        )
     if not start["force"]:
         refuse_if_shared(keeper.gpu, start["busy"])
     # Find out about permission now, and not an hour into the job.
-    keeper.apply(Setting(*start["probe"]))
-    keeper.apply(DEFAULT)
+    with undisturbed():
+        keeper.apply(Setting(*start["probe"]))
+        keeper.apply(DEFAULT)
     agent.send(ready=True)
     while lifeline not in readable([agent, lifeline], None) and (request := agent.receive()):
-        keeper.apply(Setting(*request["apply"]))
+        with undisturbed():
+            keeper.apply(Setting(*request["apply"]))
         agent.send(done_ns=time.monotonic_ns())
 
 

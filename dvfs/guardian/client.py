@@ -1,19 +1,24 @@
 """The agent's handle on a guardian process."""
 
-from dvfs.devices.base import Gpu
+from dvfs.devices.base import NVIDIA, Gpu
+from dvfs.devices.control import chosen_way, open_writer
 from dvfs.errors import DvfsError
 from dvfs.guardian.keeper import recover, refuse_if_read_only
 from dvfs.link import Link, Message, spawn
 from dvfs.settings import Setting
 
+LAST_WRITE_S = 5.0  # a killed guardian's last `sudo` holds the lock until it is done
+
 
 def refuse_if_uncontrollable(gpu: Gpu) -> None:
+    way = chosen_way()
     refuse_if_read_only()
     if gpu.info.partitioned:
         raise DvfsError(
-            f"The {gpu.info.name} is partitioned (MIG), and its clocks would change for every "
-            "tenant. Ask for a whole GPU."
+            f"The {gpu.info.name} is partitioned{' (MIG)' * (gpu.info.vendor == NVIDIA)}, and its "
+            "clocks would change for every tenant. Ask for a whole GPU."
         )
+    open_writer(gpu, way)
 
 
 class Guardian:
@@ -50,6 +55,6 @@ class Guardian:
     def release(self) -> None:
         """Returns once the GPU is restored."""
         self.link.hang_up()
-        self.process.wait()
+        was_killed = self.process.wait() < 0
         self.link.close()
-        recover(self.gpu)
+        recover(self.gpu, LAST_WRITE_S if was_killed else 0)

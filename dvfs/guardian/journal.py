@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from dvfs.devices.base import SITE_LEVELS
+from dvfs.devices.control import WAYS, Way
 from dvfs.errors import DvfsError
+from dvfs.guardian.state import open_private, safe_folder, state_folder
 from dvfs.settings import AXES
-
-
-def state_folder() -> Path:
-    if chosen := os.environ.get("DVFS_STATE_DIR"):
-        return Path(chosen)
-    # Not /run: a pending ECC change has to be remembered across the reboot that applies it.
-    return Path("/var/lib/dvfs") if os.geteuid() == 0 else Path.home() / ".local/state/dvfs"
 
 
 def _boot_id() -> str:
@@ -23,41 +19,53 @@ def _boot_id() -> str:
 
 @dataclass
 class Journal:
-    path: Path
+    uuid: str
     originals: dict[str, float | None] = field(default_factory=dict)  # by axis; None is unlocked
     original_ecc: bool | None = None
+    way: Way = field(default_factory=Way)  # by which the axes were changed
+    site_level: str | None = None  # AMD: the performance level that unlocking has to go back to
 
     @classmethod
     def read(cls, uuid: str) -> Self:
-        path = state_folder() / f"{uuid}.json"
         try:
-            fields = json.loads(path.read_bytes())
-            same_boot = fields["boot_id"] == _boot_id()  # a reboot clears locks and limits
-            originals = dict(fields["originals"]) if same_boot else {}
+            with os.fdopen(open_private(f"{uuid}.json", os.O_RDONLY), "rb") as file:
+                fields = json.load(file)
+            if fields["boot_id"] != _boot_id():  # a reboot clears locks and limits
+                return cls(uuid, original_ecc=fields["original_ecc"])
+            originals, way, level = dict(fields["originals"]), Way(*fields["way"]), fields["level"]
             for axis, value in originals.items():
                 if axis not in AXES or not isinstance(value, int | float | None):
                     raise ValueError(f"it lists {axis!r} as {value!r}")
-            return cls(path, originals, fields["original_ecc"])
+            if way.name not in WAYS or not isinstance(way.socket, str | None):
+                raise ValueError(f"it lists the way of control as {fields['way']!r}")
+            if level not in (None, *SITE_LEVELS):
+                raise ValueError(f"it lists the performance level as {level!r}")
+            return cls(uuid, originals, fields["original_ecc"], way, level)
         except (FileNotFoundError, NotADirectoryError):
-            return cls(path)
+            return cls(uuid)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DvfsError(
-                f"Cannot read the journal {path} ({error}), so the GPU's state is unknown. "
-                "As its owner, `dvfs restore --force` resets the GPU without it."
+                f"Cannot read the journal {state_folder() / uuid}.json ({error}), so the GPU's "
+                "state is unknown. As its owner, `dvfs restore --force` resets the GPU without it."
             ) from None
 
     def save(self) -> None:
+        path = safe_folder(create=True) / f"{self.uuid}.json"
         if not self.originals and self.original_ecc is None:
-            self.path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
             return
-        fields = {"originals": self.originals, "original_ecc": self.original_ecc}
-        draft = self.path.with_suffix(".new")
-        with os.fdopen(open_private(draft, os.O_WRONLY | os.O_TRUNC), "w") as file:
-            json.dump({"format": 1, "boot_id": _boot_id()} | fields, file)
+        fields = {
+            "format": 1,
+            "boot_id": _boot_id(),
+            "originals": self.originals,
+            "original_ecc": self.original_ecc,
+            "way": self.way,
+            "level": self.site_level,
+        }
+        draft = path.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        with os.fdopen(open_private(draft.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "w") as file:
+            json.dump(fields, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self.path)
-
-
-def open_private(path: Path, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        draft.replace(path)

@@ -7,9 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from dvfs.devices.base import AXIS_NAMES, Gpu
+from dvfs.devices.base import (
+    AMD,
+    AXIS_NAMES,
+    CLOCKS,
+    MANUAL,
+    SITE_LEVELS,
+    Gpu,
+    UnsureWriteError,
+    Writer,
+)
+from dvfs.devices.control import DRIVER, Way, chosen_way, open_writer
 from dvfs.errors import DvfsError
-from dvfs.guardian.journal import Journal, open_private, state_folder
+from dvfs.guardian.journal import Journal
+from dvfs.guardian.state import open_private, state_folder
 from dvfs.settings import AXES, DEFAULT, Setting
 
 
@@ -47,11 +58,11 @@ def _state_error(error: OSError) -> DvfsError:
 
 class Keeper:
     def __init__(self, gpu: Gpu, *, ignore_journal: bool = False) -> None:
-        self.gpu, self.current = gpu, DEFAULT
+        self.gpu, self.current, self.way = gpu, DEFAULT, chosen_way()
+        self._writers: dict[Way, Writer] = {}
         name = gpu.info.uuid
         try:
-            state_folder().mkdir(parents=True, exist_ok=True, mode=0o755)
-            self._lock = open_private(state_folder() / f"{name}.lock", os.O_RDWR)
+            self._lock = open_private(f"{name}.lock", os.O_RDWR | os.O_CREAT)
         except OSError as error:
             raise _state_error(error) from None
         try:
@@ -60,11 +71,10 @@ class Keeper:
             os.close(self._lock)
             raise GpuHeldError(
                 f"Another dvfs is already controlling this GPU ({name}). "
-                "Wait for it to end, or choose another GPU with CUDA_VISIBLE_DEVICES."
+                "Wait for it to end, or choose another GPU."
             ) from None
-        fresh = Journal(state_folder() / f"{name}.json")
         try:
-            self.journal = fresh if ignore_journal else Journal.read(name)
+            self.journal = Journal(name) if ignore_journal else Journal.read(name)
         except DvfsError:
             os.close(self._lock)
             raise
@@ -77,9 +87,12 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         os.close(self._lock)
 
-    def _write(self, axis: str, value: float | None) -> None:
+    def _write(self, axis: str, value: float | str | None, way: Way) -> None:
         refuse_if_read_only()
-        self.gpu.write(axis, value)
+        if way not in self._writers:
+            self._writers[way] = open_writer(self.gpu, way, self._lock)
+        writer = self._writers[way]
+        writer.write(axis, value)
 
     def _save(self) -> None:
         try:
@@ -88,30 +101,58 @@ class Keeper:
             raise _state_error(error) from None
 
     def apply(self, setting: Setting) -> None:
-        originals = self.journal.originals
-        for axis, now, wanted in zip(AXES, self.current, setting, strict=True):
-            if wanted == now:
+        wanted, now = setting._asdict(), self.current._asdict()
+        # Unlocking comes first, since on AMD it unlocks the other clock too.
+        for axis in sorted(AXES, key=lambda axis: wanted[axis] is not None):
+            if wanted[axis] == now[axis]:
                 continue
-            first = axis not in originals
-            if first:
-                originals[axis] = self._found_limit_w if axis == "power_limit_w" else None
-            try:
-                if first:
-                    self._save()
-                self._write(axis, originals[axis] if wanted is None else wanted)
-            except DvfsError:
-                if first:  # nothing was changed, so there is nothing to undo
-                    del originals[axis]
-                    self._save()
-                raise
+            if wanted[axis] is None:
+                self._put_back(axis, self.way)
+                if axis in CLOCKS and self.gpu.info.vendor == AMD:
+                    now |= dict.fromkeys(CLOCKS)
+            elif axis in self.journal.originals:
+                self._write(axis, wanted[axis], self.way)
+            else:
+                self._change_first(axis, wanted[axis])
         self.current = setting
+
+    def _change_first(self, axis: str, value: float) -> None:
+        journal, level = self.journal, self.gpu.performance_level()
+        if not journal.originals.keys() & CLOCKS:
+            can_return = level in SITE_LEVELS and self.way.name == DRIVER
+            journal.site_level = level if can_return else None
+        journal.way = self.way
+        journal.originals[axis] = self._found_limit_w if axis == "power_limit_w" else None
+        try:
+            self._save()
+            self._write(axis, value, self.way)
+        except DvfsError as error:
+            got_halfway = level != MANUAL == self.gpu.performance_level()
+            if not (got_halfway or isinstance(error, UnsureWriteError)):  # nothing to undo
+                del journal.originals[axis]
+                self._save()
+            raise
+
+    def _put_back(self, axis: str, way: Way) -> None:
+        self._write(axis, self.journal.originals[axis], way)
+        if axis in CLOCKS and self.journal.site_level:
+            self._write("level", self.journal.site_level, way)
+
+    def _undo(self, axis: str) -> None:
+        """The way that it was changed. If that is gone, the way that the user now names."""
+        try:
+            self._put_back(axis, self.journal.way)
+        except DvfsError:
+            if self.way == self.journal.way or not os.environ.get("DVFS_CONTROL"):
+                raise
+            self._put_back(axis, self.way)
 
     def restore(self) -> list[str]:
         """Undo what the journal lists, and nothing else. Returns what was undone."""
         undone, failure = [], None
-        for axis, original in list(self.journal.originals.items()):
+        for axis in list(self.journal.originals):
             try:
-                self._write(axis, original)
+                self._undo(axis)
             except DvfsError as error:  # the other axes still get their turn
                 failure = error
                 continue
@@ -129,7 +170,7 @@ class Keeper:
         """Put every axis to the vendor's default, whoever changed it."""
         axes = [axis for axis in AXES if self.gpu.info.choices(axis)]
         for axis in axes:
-            self._write(axis, None)
+            self._write(axis, None, self.way)
         self.journal.originals.clear()
         self._save()
         return [AXIS_NAMES[axis] for axis in axes]
@@ -140,7 +181,7 @@ class Keeper:
         self.journal.original_ecc = original if before is None else before
         self._save()
         try:
-            self._write("ecc", enabled)
+            self._write("ecc", enabled, Way(DRIVER))
         except DvfsError:
             self.journal.original_ecc = before
             raise

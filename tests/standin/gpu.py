@@ -25,6 +25,9 @@ KERNELS = {
 }
 
 
+AMD_MODELS = ("MI210", "MI250X", "MI300A")
+
+
 class Truth(NamedTuple):
     calls: float
     time_s: float
@@ -46,7 +49,8 @@ def attach(library, state):
 @cache
 def own_gpu(index=0):
     """In an application. Like CUDA, it counts the visible GPUs only."""
-    name = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7").split(",")[index]
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
+    name = (shown or "0,1,2,3,4,5,6,7").split(",")[index]
     driver = attach("libnvidia-ml.so.1", os.environ["STANDIN_STATE"])
     return Gpu(driver, int(name.removeprefix("GPU-")[0]))
 
@@ -56,7 +60,11 @@ class Gpu:
 
     def __init__(self, driver, index):
         self.driver, self.index = driver, index
-        self.uuid = f"GPU-{index}000aaaa-bbbb-cccc-dddd-eeeeffff0000"
+
+    @property
+    def uuid(self):
+        rest = "000aaaabbbbcccc" if self.rocm else "000aaaa-bbbb-cccc-dddd-eeeeffff0000"
+        return f"GPU-{self.index}{rest}"
 
     def __getattr__(self, name):
         value = self.driver.standin_get(self.index, name.encode())
@@ -68,6 +76,14 @@ class Gpu:
         for name, value in knobs.items():
             getattr(self, name)  # raises for a name that does not exist
             self.driver.standin_set(self.index, name.encode(), c_double(value))
+
+    def request(self, name, value):
+        """As a driver's setter does: the clocks follow after a lag."""
+        self.driver.standin_request(self.index, name.encode(), c_double(value))
+
+    def become_amd(self, rocm=700, model="MI210"):
+        """`rocm` is the version, so 612 for 6.1.2. Call it on every GPU of the node."""
+        self.set(rocm=rocm, amd_model=AMD_MODELS.index(model), step_s=0.001)
 
     def settings(self):
         return self.core_lock_mhz, self.mem_lock_mhz, self.limit_w, self.ecc_pending

@@ -17,19 +17,23 @@
 #include <unistd.h>
 
 enum { GPUS = 8, TAGS = 8, QUEUE = 8, FIRST_BUS = 7 };
-enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, TOO_SMALL = 7, NO_DRIVER = 9 };
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, TOO_SMALL = 7, NO_DRIVER = 9, NO_LIBRARY = 12 };
 enum { LOW_MHZ = 300, TOP_MHZ = 1500, STEP_MHZ = 100, LOW_MEM_MHZ = 800, TOP_MEM_MHZ = 1600 };
 enum { IDLE_W = 50, MIN_LIMIT_W = 100, MAX_LIMIT_W = 400 };
 typedef unsigned int uint;
 
 static const double COUNTER_STEP_S = 0.02, SETTER_S = 0.001, LAG_S = 0.004;
 
-/* What a test can read and set, by name. A lock of 0 is no lock. */
+/* What a test can read and set, by name. A lock of 0 is no lock.
+ * The last line is for fake/amdsmi.py: with `rocm` set, NVIDIA's driver is absent. */
 #define KNOBS(X) \
     X(core_lock_mhz) X(mem_lock_mhz) X(limit_w) X(ecc) X(ecc_pending) \
     X(writes) X(lowest_limit_w) X(lowest_mem_mhz) X(kernels) X(joules) X(counter_j) \
     X(no_permission) X(no_driver) X(no_counter) X(no_power) X(counter_frozen) X(lock_ignored) \
-    X(mem_switches) X(mig) X(processes) X(other_model) X(first_pid) X(last_pid)
+    X(mem_switches) X(mig) X(processes) X(other_model) X(first_pid) X(last_pid) \
+    X(step_s) X(counter_rate) X(reading_w) X(now_core_mhz) X(now_mem_mhz) X(throttled) \
+    X(gpm) X(gpm_samples) X(gh200) X(switch_delay_s) \
+    X(rocm) X(amd_model) X(level) X(core_floor_mhz) X(mem_floor_mhz) X(hidden) X(hip_rank) X(fail_write)
 
 typedef struct { int tag; double left, top_s, core_share, mem_share, top_w; } Kernel;
 
@@ -38,7 +42,7 @@ typedef struct {
     KNOBS(X)
 #undef X
     int index, core_mhz, mem_mhz, head, tail;
-    double now_s, switch_at_s, step_at_s, stepped_j, reading_w;
+    double now_s, switch_at_s, step_at_s, stepped_j, flop_s, bandwidth_s;
     Kernel queue[QUEUE];
     struct { double calls, time_s, energy_j, mhz_s; } tags[TAGS];
 } Gpu;
@@ -81,23 +85,27 @@ static void advance(Gpu *g, double until_s) {
         if (k) {
             g->tags[k->tag].time_s += span_s, g->tags[k->tag].energy_j += span_j;
             g->tags[k->tag].mhz_s += span_s * achieved_mhz(g);
+            g->flop_s += span_s * k->core_share, g->bandwidth_s += span_s * k->mem_share;
             k->left = fmax(k->left - span_s / kernel_s(g, k), 0);
             if (next_s >= finish_s) g->tags[k->tag].calls++, g->kernels++, g->tail++;
         }
         if (next_s >= g->switch_at_s) {
             int locked = g->core_lock_mhz && !g->lock_ignored;
-            g->core_mhz = locked ? (int)g->core_lock_mhz / STEP_MHZ * STEP_MHZ : TOP_MHZ;
+            int step_mhz = g->rocm ? 1 : STEP_MHZ;
+            g->core_mhz = locked ? (int)g->core_lock_mhz / step_mhz * step_mhz : TOP_MHZ;
             g->mem_mhz = g->mem_lock_mhz ? g->mem_lock_mhz : TOP_MEM_MHZ;
             g->lowest_mem_mhz = fmin(g->lowest_mem_mhz, g->mem_mhz);
             g->switch_at_s = INFINITY;
         }
         if (next_s >= g->step_at_s) {
-            if (!g->counter_frozen) g->counter_j += g->joules - g->stepped_j;
+            if (!g->counter_frozen) g->counter_j += g->counter_rate * (g->joules - g->stepped_j);
             /* A real reading is never quite still. */
-            g->reading_w = (g->joules - g->stepped_j) / COUNTER_STEP_S + 0.1 * sin(1e3 * next_s);
-            g->stepped_j = g->joules, g->step_at_s += COUNTER_STEP_S;
+            g->reading_w = (g->joules - g->stepped_j) / g->step_s + 0.1 * sin(1e3 * next_s);
+            g->stepped_j = g->joules, g->step_at_s += g->step_s;
         }
     }
+    g->now_core_mhz = achieved_mhz(g), g->now_mem_mhz = g->mem_mhz;
+    g->throttled = g->now_core_mhz < g->core_mhz;
 }
 
 static Gpu *enter(Gpu *g) {
@@ -128,10 +136,12 @@ void standin_create(int gpus) {
         S->gpu[i] = (Gpu){.index = i, .core_mhz = TOP_MHZ, .mem_mhz = TOP_MEM_MHZ, .ecc = 1,
                           .ecc_pending = 1, .limit_w = MAX_LIMIT_W, .lowest_limit_w = MAX_LIMIT_W,
                           .lowest_mem_mhz = TOP_MEM_MHZ, .now_s = now_s(), .switch_at_s = INFINITY,
-                          .step_at_s = now_s() + COUNTER_STEP_S, .counter_j = 5e4, .reading_w = IDLE_W};
+                          .step_at_s = now_s() + COUNTER_STEP_S, .counter_j = 5e4, .reading_w = IDLE_W,
+                          .step_s = COUNTER_STEP_S, .counter_rate = 1, .hip_rank = i};
 }
 
 void standin_set_gpus(int gpus) { S->gpus = gpus; }
+int standin_gpus(void) { return S->gpus; }
 
 static double *knob(Gpu *g, const char *name) {
 #define X(each) if (!strcmp(name, #each)) return &g->each;
@@ -150,6 +160,14 @@ double standin_get(int gpu, const char *name) {
 void standin_set(int gpu, const char *name, double value) {
     Gpu *g = enter(&S->gpu[gpu]);
     *knob(g, name) = value, g->switch_at_s = g->now_s;
+    leave();
+}
+
+/* As a driver's setter does: the clocks follow after a lag. */
+void standin_request(int gpu, const char *name, double value) {
+    Gpu *g = enter(&S->gpu[gpu]);
+    *knob(g, name) = value, g->switch_at_s = g->now_s + LAG_S;
+    g->lowest_limit_w = fmin(g->lowest_limit_w, g->limit_w);
     leave();
 }
 
@@ -202,7 +220,7 @@ static int list(int low, int top, int step, uint *room, uint *out) {
 
 int nvmlInitWithFlags(uint flags) {
     if (!S) standin_attach(getenv("STANDIN_STATE"));
-    return S->gpu[0].no_driver ? NO_DRIVER : OK;
+    return S->gpu[0].rocm ? NO_LIBRARY : S->gpu[0].no_driver ? NO_DRIVER : OK;
 }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
@@ -216,8 +234,9 @@ int nvmlDeviceGetHandleByIndex_v2(uint i, Gpu **g) {
 
 typedef struct { char legacy[16]; uint domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 GET(nvmlDeviceGetPciInfo_v3, (Gpu *g, Pci *p), 0, *p = (Pci){.bus = FIRST_BUS + g->index})
-GET(nvmlDeviceGetName, (Gpu *g, char *s, uint n), 0, snprintf(s, n, g->other_model ? "Stand-in B" : "Stand-in A"))
+GET(nvmlDeviceGetName, (Gpu *g, char *s, uint n), 0, snprintf(s, n, g->gh200 ? "Stand-in GH200" : g->other_model ? "Stand-in B" : "Stand-in A"))
 GET(nvmlDeviceGetUUID, (Gpu *g, char *s, uint n), 0, snprintf(s, n, "GPU-%d000aaaa-bbbb-cccc-dddd-eeeeffff0000", g->index))
+GET(nvmlDeviceGetMinorNumber, (Gpu *g, uint *minor), 0, *minor = g->index)
 GET(nvmlDeviceGetArchitecture, (Gpu *g, uint *a), 0, *a = 7)
 GET(nvmlDeviceGetMigMode, (Gpu *g, uint *current, uint *pending), 0, *current = *pending = g->mig)
 GET(nvmlDeviceGetEccMode, (Gpu *g, uint *current, uint *pending), g->ecc < 0, *current = g->ecc, *pending = g->ecc_pending)
@@ -246,8 +265,29 @@ typedef struct { uint id, scope; long long stamp_us, latency_us; uint type, code
 int nvmlDeviceGetFieldValues(Gpu *g, int count, Field *f) {
     for (; count--; f++) {
         f->u64 = 0, f->type = 1, f->code = UNSUPPORTED;
-        if (f->id == 186 && !f->scope) f->code = nvmlDeviceGetPowerUsage(g, &f->u32);
+        if (f->id == 186 && f->scope <= g->gh200) f->code = nvmlDeviceGetPowerUsage(g, &f->u32);
+        if (f->id == 186 && f->scope < g->gh200) f->u32 /= 2; /* the chip without its module */
         if (f->id == 298) f->u32 = g->mem_switches ? 2 : 1, f->code = OK;
+    }
+    return OK;
+}
+
+/* GPM. A kernel keeps the FP32 pipe busy for its core share, and the memory for its memory share. */
+typedef struct { double at_s, flop_s, bandwidth_s; } Sample;
+typedef struct { uint id, code; double percent; char *names[3]; } Metric;
+typedef struct { uint version, count; Sample *earlier, *later; Metric metrics[]; } Metrics;
+int nvmlGpmQueryDeviceSupport(Gpu *g, uint *answer) { answer[1] = g->gpm; return OK; }
+int nvmlGpmSampleAlloc(Sample **s) { *s = calloc(1, sizeof **s); return OK; }
+GET(nvmlGpmSampleGet, (Gpu *g, Sample *s), !g->gpm, g->gpm_samples++, *s = (Sample){g->now_s, g->flop_s, g->bandwidth_s})
+
+int nvmlGpmMetricsGet(Metrics *m) {
+    double span_s = m->later->at_s - m->earlier->at_s;
+    if (m->version != 1 || !m->earlier->at_s || span_s <= 0.1) return INVALID;
+    double flop = 100 * (m->later->flop_s - m->earlier->flop_s) / span_s;
+    double bandwidth = 100 * (m->later->bandwidth_s - m->earlier->bandwidth_s) / span_s;
+    for (Metric *each = m->metrics; each < m->metrics + m->count; each++) {
+        each->code = each->id == 13 ? UNSUPPORTED : OK; /* and then the value means nothing */
+        each->percent = each->code ? 100 : each->id == 10 ? bandwidth : each->id == 12 ? flop : flop / 4;
     }
     return OK;
 }
