@@ -13,6 +13,8 @@ MAX_SKIPPED = 4  # a counter that stands still for more steps than this was froz
 MAX_POWER_W = 5000
 MIN_COVERAGE = 0.5
 READING_SHARES = (0.25, 0.5, 1.0)  # of a step, that a power reading may cover
+QUICK_POLL_S = 0.01
+FAST_AGE_S = 0.0005  # of a value that is refreshed every millisecond, when it is read
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ def _from_power(readings: Readings, duration_s: float) -> list[Meter]:
         return []
     end_s, lengths_s, power_w = all_s[1:][good], np.diff(all_s)[good], power_w[good]
     coverage = min((lengths_s.sum() + 2 * step_s) / duration_s, 1.0)
-    starts_s = (np.maximum(end_s - share * lengths_s, all_s[:-1][good]) for share in READING_SHARES)
+    spans_s = np.minimum(lengths_s, 2 * step_s)  # a stall in our polling makes no reading longer
+    starts_s = (np.maximum(end_s - share * spans_s, all_s[:-1][good]) for share in READING_SHARES)
     return [
         Meter("power readings", step_s, start_s, end_s, power_w * (end_s - start_s), coverage)
         for start_s in starts_s
@@ -97,6 +100,12 @@ def _fit_grid(readings: Readings) -> tuple[float, Array, Array, Array] | None:
     if len(values) < MIN_CHANGES:
         return None
     middle_s, width_s = (before_s + after_s) / 2, np.maximum(after_s - before_s, 1e-6)
+    # A sensor that is faster than our polling, as AMD's are, has no grid that we could see. It
+    # changes at every read, or at many if it gives whole watts, and a value is of its read's time.
+    unchanged_s, poll_s = np.maximum(before_s[1:] - after_s[:-1], 0), float(np.median(width_s))
+    if np.mean(unchanged_s == 0) > (0.25 if poll_s < QUICK_POLL_S else 0.95):
+        reads = np.cumsum(np.append(0, 1 + np.round(unchanged_s / poll_s)))
+        return poll_s, after_s - FAST_AGE_S, reads, values
     gaps_s = np.diff(middle_s)
     step_s = float(np.median(gaps_s[gaps_s < 1.5 * np.quantile(gaps_s, 0.25)]))
     # After a stall in our polling it is not clear which step a value belongs to.

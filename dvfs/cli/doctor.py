@@ -124,7 +124,7 @@ def _watch(gpu: Gpu, channel: Channel) -> tuple[float | None, float]:
     steps_s: list[float] = []
     costs_s, last = [], gpu.read(channel)
     end_s = time.monotonic() + WATCH_S
-    while (now_s := time.monotonic()) < end_s:
+    while (now_s := time.monotonic()) < end_s and (last is not None or not costs_s):
         value = gpu.read(channel)
         costs_s.append(time.monotonic() - now_s)
         if value != last:
@@ -139,9 +139,9 @@ def _sensors(gpu: Gpu) -> str:
     fallback = (
         "power readings are used" if has_power else "with no power reading, energy is unknown"
     )
+    step_s, cost_s = _watch(gpu, Channel.ENERGY_J)
     if gpu.read(Channel.ENERGY_J) is None:
         return f"no counter{' that agrees with the power' * (gpu.info.vendor == AMD)}; {fallback}"
-    step_s, cost_s = _watch(gpu, Channel.ENERGY_J)
     if step_s is None:
         return f"the counter does not move; {fallback}"
     step = quantity(step_s, "s") + " or faster" * (step_s < EVERY_READ_S)

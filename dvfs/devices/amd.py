@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from dvfs.devices.amd_energy import Counters, Socket, number
+from dvfs.devices.amd_energy import Socket, number
 from dvfs.devices.amd_library import NO_PERMISSION, NOT_SUPPORTED, Smi, load
 from dvfs.devices.base import (
     AMD,
@@ -42,9 +42,6 @@ def find_gpus() -> list["AmdGpu"]:
         if uses[gpu.info.uuid] > 1:
             gpu.info = replace(gpu.info, uuid=_uuid_from(gpu.info.pci_address))
     _pair_dies([gpu for gpu in gpus if gpu.has_two_dies])
-    counters = Counters([gpu.socket for gpu in gpus])
-    for gpu in gpus:
-        gpu.counters = counters
     return sorted(gpus, key=lambda gpu: gpu.info.runtime_rank or 0)
 
 
@@ -77,7 +74,6 @@ class AmdGpu:
         kinds = smi.module.AmdSmiClkType
         self._domains = {"core_mhz": kinds.GFX, "mem_mhz": kinds.MEM}
         self.socket = Socket(smi, handle)
-        self.counters = Counters([self.socket])
         asic = self._get("gpu_asic_info") or {}
         device_id = asic.get("device_id")
         device_id = hex(device_id) if isinstance(device_id, int) else device_id
@@ -139,7 +135,7 @@ class AmdGpu:
     def read(self, channel: Channel) -> float | None:
         match channel:
             case Channel.ENERGY_J:
-                return self.counters.energy_j(self.socket)
+                return self.socket.energy_j()
             case Channel.POWER_W:
                 return self.socket.power_w()
             case Channel.CORE_MHZ | Channel.MEM_MHZ:

@@ -1,14 +1,13 @@
 """AMD's energy counters. Some stall or run at the wrong rate, so each has to prove itself first."""
 
+import threading
 import time
-from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from dvfs.devices.amd_library import Smi
 
-WINDOW_S, POLL_S = 0.1, 0.002
-TRIES = 3  # a load that changes can spoil one window, since the power reading may be an average
+WINDOW_S, POLL_S = 0.1, 0.001
+TRIES = 4  # a load that changes can spoil one window, since the power reading may be an average
 TOLERANCE, ROUNDING_W = 0.08, 1.0
 
 
@@ -26,6 +25,7 @@ class Socket:
 
     def __init__(self, smi: Smi, handle: Any) -> None:
         self.smi, self.handle = smi, handle
+        self.energy_j = CheckedCounter(self).energy_j
 
     def power_w(self) -> float | None:
         fields = self.smi.ask("get_power_info", self.handle)
@@ -37,46 +37,50 @@ class Socket:
         return count and count * fields["counter_resolution"] * 1e-6
 
 
-class Counters:
-    """All of a node's are checked in one window, when the first is read."""
+class CheckedCounter:
+    """For its first tenth of a second a thread holds it against integrated power, which stands in
+    for it meanwhile. So the check delays nothing, and no joule of a bad counter is ever given."""
 
-    def __init__(self, sockets: Sequence[Socket]) -> None:
-        self.sockets = sockets
+    def __init__(self, socket: Socket) -> None:
+        self.socket = socket
+        self._started = False
+        self._integral_j: float | None = None  # while the check is under way
+        self._offset_j: float | None = None  # once it has passed
 
-    def energy_j(self, socket: Socket) -> float | None:
-        return socket.counter_j() if socket in self.sound else None
+    def energy_j(self) -> float | None:
+        if not self._started:
+            self._start()
+        if (integral_j := self._integral_j) is not None:
+            return integral_j
+        counter_j = None if self._offset_j is None else self.socket.counter_j()
+        return counter_j and counter_j + (self._offset_j or 0.0)
 
-    @cached_property
-    def sound(self) -> set[Socket]:
-        counting = {socket for socket in self.sockets if socket.counter_j()}
-        doubtful = set(counting)
-        for _ in range(TRIES):
-            if doubtful:
-                doubtful = {socket for socket, seen in _watch(doubtful).items() if not _agree(seen)}
-        return counting - doubtful
+    def _start(self) -> None:
+        self._started = True
+        if (counter_j := self.socket.counter_j()) is None:
+            return
+        if (power_w := self.socket.power_w()) is None:  # there is nothing to hold it against
+            self._offset_j = 0.0
+            return
+        self._integral_j = counter_j
+        threading.Thread(target=self._check, args=(counter_j, power_w), daemon=True).start()
 
-
-Seen = list[tuple[float, float | None, float | None]]  # the time, the counter and the power
-
-
-def _watch(sockets: set[Socket]) -> dict[Socket, Seen]:
-    seen: dict[Socket, Seen] = {socket: [] for socket in sockets}
-    end_s = time.monotonic() + WINDOW_S
-    while True:
-        is_last = time.monotonic() > end_s
-        for socket, readings in seen.items():
-            readings.append((time.monotonic(), socket.counter_j(), socket.power_w()))
-        if is_last:
-            return seen
-        time.sleep(POLL_S)
-
-
-def _agree(seen: Seen) -> bool:
-    (start_s, first_j, _), (end_s, last_j, _) = seen[0], seen[-1]
-    if first_j is None or last_j is None or last_j <= first_j:
-        return False
-    powers_w = [power_w for _, _, power_w in seen if power_w]
-    if not powers_w:  # it moves, and there is nothing to hold it against
-        return True
-    power_w = sum(powers_w) / len(powers_w)
-    return abs((last_j - first_j) / (end_s - start_s) - power_w) <= TOLERANCE * power_w + ROUNDING_W
+    def _check(self, counter_j: float, power_w: float) -> None:
+        integral_j, now_s = counter_j, time.monotonic()
+        try:
+            for _ in range(TRIES):
+                start_s, start_j, start_counter_j = now_s, integral_j, counter_j
+                while now_s < start_s + WINDOW_S:
+                    time.sleep(POLL_S)
+                    before_s, before_w = now_s, power_w
+                    power_w, now_s = self.socket.power_w() or power_w, time.monotonic()
+                    integral_j += (now_s - before_s) * (before_w + power_w) / 2
+                    self._integral_j = integral_j
+                counter_j = self.socket.counter_j() or start_counter_j
+                expected_j = integral_j - start_j
+                allowed_j = TOLERANCE * expected_j + ROUNDING_W * (now_s - start_s)
+                if abs(counter_j - start_counter_j - expected_j) <= allowed_j:
+                    self._offset_j = integral_j - counter_j
+                    return
+        finally:
+            self._integral_j = None
