@@ -122,7 +122,8 @@ def _examine(gpu: Gpu) -> Rows:
 def _watch(gpu: Gpu, channel: Channel) -> tuple[float | None, float]:
     """The time between a sensor's steps, if it moves, and the cost of reading it."""
     steps_s: list[float] = []
-    costs_s, last = [], gpu.read(channel)
+    costs_s: list[float] = []
+    last = gpu.read(channel)
     end_s = time.monotonic() + WATCH_S
     while (now_s := time.monotonic()) < end_s and (last is not None or not costs_s):
         value = gpu.read(channel)

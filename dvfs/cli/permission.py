@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dvfs.devices import sudo
-from dvfs.devices.amd_library import sysfs
-from dvfs.devices.base import NVIDIA, GpuInfo
+from dvfs.devices.base import NVIDIA, GpuInfo, sysfs
 from dvfs.devices.control import DRIVER, SUDO, ZEUSD, chosen_way, zeusd_socket
 from dvfs.devices.zeusd import Zeusd
 from dvfs.errors import DvfsError

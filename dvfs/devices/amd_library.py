@@ -8,15 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dvfs.devices.base import NoGpuError
+from dvfs.devices.base import NoGpuError, sysfs
 from dvfs.errors import DvfsError
 
 NOT_SUPPORTED, NO_PERMISSION = 2, 10
 REMEDY = "Load the site's ROCm module, or set ROCM_PATH to the folder of ROCm."
-
-
-def sysfs() -> Path:
-    return Path(os.environ.get("DVFS_SYSFS") or "/sys")
 
 
 class Smi:

@@ -1,8 +1,10 @@
 """What every device offers."""
 
+import os
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 from dvfs.errors import DvfsError
@@ -121,6 +123,10 @@ def not_supported(info: GpuInfo, axis: str) -> DvfsError:
         f"The {info.name} or its driver does not support setting the {WRITE_NAMES[axis]}. "
         "Try another axis; `dvfs doctor` lists them."
     )
+
+
+def sysfs() -> Path:
+    return Path(os.environ.get("DVFS_SYSFS") or "/sys")
 
 
 def pci_numbers(address: str | None) -> tuple[int, ...]:

@@ -8,8 +8,7 @@ restoring never asks.
 import fcntl
 import os
 
-from dvfs.devices.amd_library import sysfs
-from dvfs.devices.base import GpuInfo
+from dvfs.devices.base import GpuInfo, sysfs
 
 
 def claim(info: GpuInfo) -> bool:

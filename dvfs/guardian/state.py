@@ -32,9 +32,10 @@ def safe_folder(create: bool = False) -> Path:
     here, left, links = Path("/"), list(state_folder().absolute().parts[1:]), 0
     while left:
         step = Path(os.path.normpath(here / left.pop(0)))
+        _check_on_the_way(here)
         if create and not os.path.lexists(step):
             step.mkdir(mode=0o700, exist_ok=True)
-        _check_step(step, step.lstat(), here.stat())
+        _check_entry(step)
         if not step.is_symlink():
             here = step
         elif (links := links + 1) > MAX_LINKS:
@@ -45,15 +46,20 @@ def safe_folder(create: bool = False) -> Path:
     return here
 
 
-def _check_step(path: Path, found: os.stat_result, parent: os.stat_result) -> None:
+def _check_on_the_way(folder: Path) -> None:
     """Root trusts nobody. A user's folder may lie in a project's, which others own and share."""
-    is_root = os.geteuid() == 0
-    is_public = parent.st_mode & stat.S_IWOTH
-    is_shared = is_public or (is_root and parent.st_mode & stat.S_IWGRP and parent.st_gid)
-    if is_shared and not parent.st_mode & stat.S_ISVTX:
-        raise UnsafeStateError(path.parent, "can be written by others")
-    is_planted = stat.S_ISLNK(found.st_mode) and parent.st_mode & stat.S_IWGRP
-    if (is_root or is_public or is_planted) and found.st_uid not in (0, os.geteuid()):
+    found = folder.stat()
+    is_teams = found.st_mode & stat.S_IWGRP and found.st_gid
+    is_open = found.st_mode & stat.S_IWOTH or (os.geteuid() == 0 and is_teams)
+    if is_open and not found.st_mode & stat.S_ISVTX:
+        raise UnsafeStateError(folder, "can be written by others")
+
+
+def _check_entry(path: Path) -> None:
+    found, parent_mode = path.lstat(), path.parent.stat().st_mode
+    is_link_in_project = stat.S_ISLNK(found.st_mode) and parent_mode & stat.S_IWGRP
+    is_suspect = os.geteuid() == 0 or parent_mode & stat.S_IWOTH or is_link_in_project
+    if is_suspect and found.st_uid not in (0, os.geteuid()):
         raise UnsafeStateError(path, f"belongs to user {found.st_uid}")
 
 

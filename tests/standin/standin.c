@@ -160,6 +160,7 @@ double standin_get(int gpu, const char *name) {
 void standin_set(int gpu, const char *name, double value) {
     Gpu *g = enter(&S->gpu[gpu]);
     *knob(g, name) = value, g->switch_at_s = g->now_s;
+    if (!strcmp(name, "step_s")) g->stepped_j = g->joules, g->step_at_s = g->now_s + value;
     leave();
 }
 
