@@ -6,9 +6,9 @@ the cost while measuring. Modules such as torch are imported first. Figures are 
 
 import sys
 import time
-from collections.abc import Callable
 from importlib import import_module
 from timeit import Timer
+from typing import Any
 
 BATCHES, CALLS = 300, 500
 PAUSE_S = 0.003  # for the tool's own process to catch up
@@ -18,14 +18,13 @@ def nothing() -> None:
     pass
 
 
-def forms(tool: str) -> dict[str, tuple[str, dict[str, object]]]:
+def forms(tool: str) -> dict[str, tuple[str, dict[str, Any]]]:
     """Each way to mark a region, as a statement and the names that it needs."""
     if tool == "zeus":
         monitor = import_module("zeus.monitor").ZeusMonitor(cpu_indices=[])
         window = "m.begin_window('x', False); m.end_window('x', False)"
         return {"window": (window, {"m": monitor})}
     module = import_module(tool)
-    decorate: Callable[..., Callable[..., object]]
     decorate = module.region if tool == "dvfs" else module.monitor
     decorator = {"decorator": ("marked()", {"marked": decorate("x")(nothing)})}
     block = {"block": ("with dvfs.region('x'): pass", {"dvfs": module})}

@@ -14,6 +14,7 @@ import dvfs
 from dvfs.instrument.functions import function_variables
 from dvfs.runtime.layout import SESSION_VARIABLE
 
+TUNE_S = 8  # of steps: enough for some trials
 DOCS = (Path(__file__).parents[1] / "docs/python.md").read_text()
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
@@ -21,7 +22,8 @@ needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="need
 
 def python(*words, **variables):
     """With both frameworks kept off any GPU."""
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"} | variables
+    on_one_core = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+    env = os.environ | on_one_core | variables
     done = subprocess.run([sys.executable, *words], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
@@ -52,11 +54,12 @@ def says_to_mark_the_call(results):
 )
 def test_a_recipe_is_measured_and_tuned(section, stages):
     recipe = DOCS.split(f"\n## {section}\n")[1].split("```python\n")[1].split("```")[0]
-    done, results = simulate("measure", recipe)
+    done, results = simulate("measure", recipe, "--", "200")
     assert done.stdout.startswith("loss ") and calls_in(results) == dict.fromkeys(stages, 200)
     assert not says_to_mark_the_call(results)
-    _, results = simulate("tune", recipe, "--max-slowdown", "2%", "--max-launches", "1")
-    assert set(stages) <= set(results.profile["function"]) and len(results.windows)
+    steps = int(TUNE_S / results.profile.set_index("function")["time_s"][stages].sum())
+    _, results = simulate("tune", recipe, "--max-slowdown", "2%", "--", str(steps))
+    assert set(stages) <= set(results.profile["function"]) and Path("tune/policy.json").exists()
 
 
 @needs_torch

@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from standin.node import read_summary
 from standin.session import Session
 
 from dvfs.cli.application import find_app
@@ -146,6 +147,14 @@ def test_only_patterns_that_match_are_noted_and_a_region_stays_one(session):
     write({"app.py": "import dvfs\n@dvfs.region('own')\ndef f(): pass\ng = len\nf(), g('')"})
     assert run(session, "f g sim.typo", "app.py") == {"own"}
     assert session.noted("pattern") == ["f"]
+
+
+def test_the_command_measures_a_modules_functions(node):
+    write({"sim/main.py": "import time\ndef step(): time.sleep(0.01)\nfor _ in range(5): step()"})
+    assert "'sim.main:step'" in node.refuses("measure --app sim.main --function sim.main:step")
+    node.dvfs("measure --app sim.main --function step --out out")
+    functions = read_summary()["functions"]
+    assert {each["function"]: each["calls"] for each in functions}["sim.main.step"] == 5
 
 
 @pytest.mark.parametrize("pattern", ["", "a..b", "a.", "a:b", "a,b", "a b", "a/b.c", "a.py", "f()"])

@@ -32,7 +32,12 @@ class CupyQueue:
         count, flags, active = (self.ctypes.pointer(self.ctypes.c_int()) for _ in range(3))
         self.driver.cuDeviceGetCount(count)  # stays 0 until the application starts CUDA
         state = self.driver.cuDevicePrimaryCtxGetState
-        return [index for index in range(count[0]) if not state(index, flags, active) and active[0]]
+        current = self.current()  # whose context need not be the primary one
+        return [
+            index
+            for index in range(count[0])
+            if index == current or (not state(index, flags, active) and active[0])
+        ]
 
     def address(self, index: int | None = None) -> str:
         return str(self.cuda.Device(gpus_of(self)[0] if index is None else index).pci_bus_id)
