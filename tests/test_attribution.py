@@ -17,7 +17,7 @@ from dvfs.devices.base import Channel, GpuInfo
 from dvfs.runtime.layout import ENTER, EXIT, PLACE_SHIFT, WAITED
 from dvfs.settings import NO_REGION, Trial
 from dvfs.trace.folder import ResultFolder, Run
-from dvfs.trace.writer import TraceWriter
+from dvfs.trace.writer import TraceWriter, gpu_folder, new_node_folder
 
 BEGIN_S, POLL_S, IDLE_W = 1000.0, 0.004, 55.0
 
@@ -29,15 +29,26 @@ def ns(seconds):
 class Trace:
     def __init__(self):
         self.folder = ResultFolder.create(Path(mkdtemp(dir=".")), Run("measure", []))
-        self.writer = TraceWriter(self.folder.new_launch({}, Trial(MEASURING, "measure")))
-        self.writer.note(device=asdict(GpuInfo("test", "GPU-0")), begin_ns=ns(0), host="")
+        node = new_node_folder(self.folder.new_launch({}, Trial(MEASURING, "measure")), "node")
+        self.writer, self.gpu = TraceWriter(node), TraceWriter(gpu_folder(node, 0))
+        self.writer.note(
+            host="node",
+            begin_ns=ns(0),
+            epoch_s=0,
+            installed_gpus=1,
+            holds_all_cpus=True,
+            sensors=[],
+            unreadable={},
+            slurm=[None, None],
+        )
+        self.gpu.note(device=asdict(GpuInfo("test", "GPU-0")), ranks=[0], was_busy=False)
         self.lanes = 0
 
     def thread(self, events):
         """Each event is a time, and the path that the thread is in afterwards."""
         lane, places, depth = self.lanes, {(): 0}, 0
         self.lanes += 1
-        self.writer.note(lane=lane, version=1)
+        self.writer.note(lane=lane, version=1, env={}, on=[0])
         for at_s, path in events:
             if path not in places:
                 places[path] = len(places)
@@ -50,14 +61,15 @@ class Trace:
             )
 
     def sensor(self, channel, steps_s, values, rng):
-        self.writer.sample(0, ns(0), channel, values[0])
+        self.gpu.sample(0, ns(0), channel, values[0])
         for at_s, value, last in zip(steps_s[1:], values[1:], values, strict=False):
             if value != last:
                 seen_s = at_s + rng.uniform(0, POLL_S)
-                self.writer.sample(ns(seen_s - POLL_S), ns(seen_s), channel, value)
+                self.gpu.sample(ns(seen_s - POLL_S), ns(seen_s), channel, value)
 
     def finish(self, end_s):
-        self.writer.note(end_ns=ns(end_s), read_cost_s=None)
+        self.writer.note(end_ns=ns(end_s))
+        self.gpu.flush()
         self.writer.flush()
         self.folder.end_launch(0)
         return dvfs.load(self.folder.path)

@@ -182,6 +182,6 @@ def test_a_policy_is_checked_against_the_gpu_with_the_context(node):
     second.set(other_model=1)
     write_policy({"compute": 900}, device="Stand-in A")
     node.dvfs(f"{RUN} --cupy 1 --steps 10")
-    trace = Path("out/trace/001/notes.jsonl").read_text()
+    trace = next(Path().glob("out/trace/001/nodes/*/notes.jsonl")).read_text()
     assert trace.count("made for a Stand-in A") == 1
     assert not first.writes and not second.writes

@@ -120,6 +120,7 @@ class RingFeed:
             if ring.is_abandoned() and ring.words[layout.HEAD] == ring.words[layout.TAIL]:
                 if ring.inside_region:  # not marked WAITED, so the broken call is not measured
                     news.events.append((lane, EVENT.pack(time.monotonic_ns(), layout.EXIT)))
+                    news.notes.append({"lane": lane, "broke_off": True})
                 del self.rings[lane]
                 os.close(ring.file)
                 ring.path.unlink(missing_ok=True)

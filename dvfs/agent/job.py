@@ -10,7 +10,7 @@ MEASURING = Schedule(waits_everywhere=True)
 
 @dataclass(frozen=True)
 class Job:
-    trace: str | None = None  # the folder to record in
+    trace: str | None = None  # the folder of the launch
     device: str | None = None
     launch: int = 1
     schedule: Schedule = MEASURING  # in force until a trial replaces it
@@ -22,6 +22,8 @@ class Job:
     attached: bool = False  # the application is the owner, and is already running
     own_processes: int = 0  # how many of the GPU's present processes are the application's
     force: bool = False
+    door: str | None = None  # the socket at which the other ranks of the node join
+    ranks: int | None = None  # of the whole job, if they do and the launcher says
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

@@ -1,32 +1,36 @@
 """The one loop behind measuring, sweeping, tuning, verifying and running."""
 
 import math
-import socket
+import os
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
+from dvfs.agent.booker import ACROSS_NODES, ALONE, ON_NODE, Booker, obey
 from dvfs.agent.job import Job
 from dvfs.agent.node import Node
-from dvfs.agent.pilot import Pilot
-from dvfs.agent.sampler import FROZEN_NS, MS, Sampler
-from dvfs.agent.switcher import Switcher
-from dvfs.agent.windows import Windows
+from dvfs.agent.roster import Roster
+from dvfs.agent.sampler import FROZEN_NS, MS, HostSampler
+from dvfs.agent.station import Station
+from dvfs.agent.timetable import Timetable
+from dvfs.cluster.placement import holds_all_cpus, host_name
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.policy import read_policy
 from dvfs.settings import DEFAULT, Schedule, SwitchTiming, Trial
-from dvfs.trace.writer import TraceWriter
+from dvfs.trace.writer import TraceWriter, new_node_folder
 
 STEERING_POLL_NS, WATCHING_POLL_NS = 2 * MS, 4 * MS
-LISTEN_NS, FLUSH_NS = 10 * MS, 250 * MS
+LISTEN_NS, FLUSH_NS, PULSE_NS = 10 * MS, 250 * MS, 3000 * MS
 
 
 class Owner(Protocol):
-    """The command or application that started the agent."""
+    """The command or application that started the agent, or all the node's ranks together."""
 
-    is_open: bool
+    @property
+    def is_open(self) -> bool: ...
 
     def send(self, **message: Any) -> None: ...
 
@@ -36,58 +40,80 @@ class Owner(Protocol):
 class Loop:
     def __init__(self, job: Job, node: Node, owner: Owner, released: Callable[[], None]) -> None:
         self.job, self.node, self.owner, self.released = job, node, owner, released
-        self.trace = TraceWriter(Path(job.trace) if job.trace else None)
-        self.sampler = Sampler(node, self.trace)
-        self.windows = Windows(job.schedule, job.explores, self._window_closed)
-        self.pilot = Pilot(self.windows, node.feed)
         self.policy = read_policy(Path(job.policy)) if job.policy else None
-        self.switcher: Switcher | None = None
+        self.folder = new_node_folder(Path(job.trace), host_name()) if job.trace else None
+        self.trace = TraceWriter(self.folder)
+        self.stations = [
+            Station(node, number, self.folder, job.schedule, self._window_closed)
+            for number in range(len(node.gpus))
+        ]
+        self.roster = Roster(node, self.stations, self.trace)
+        self.host = HostSampler(node.now_ns, node.host.sensors, self.trace)
+        self.booker = Booker(self._publish) if job.explores and not job.door else None
+        self.timetable = (
+            Timetable(Path(job.trace)) if job.explores and job.door and job.trace else None
+        )
         self.may_control = job.probe != DEFAULT
         self.awaits_trials = False
         self.idle_at_window = -1  # the owner had nothing to add, and will not until this one ends
         self.windows_closed = 0
-        self.context_address: str | None = None
-        self.expects_context = False  # a framework is imported, and has yet to choose its GPU
-        self.listen_ns = self.flush_ns = self.wake_ns = 0
+        self.listen_ns = self.flush_ns = self.pulse_ns = 0
+        self.wake_ns = math.inf
 
     def prepare(self) -> None:
-        """Whatever can be refused before the application starts is refused here."""
-        if self.policy:
-            self.policy.check_fits(self.node.gpu.info)
-        if self.node.gpu_is_certain or self.job.whole_launch:
-            self._take_control()
-        if self.job.attached and self.job.trace and not self.node.gpu.info.simulated:
+        """Whatever can be refused before the application starts is refused here. Not so in a job
+        of several ranks, where one that does not start would leave the others waiting."""
+        node = self.node
+        if not self.job.door:
+            self.roster.join()
+            if self.policy:
+                self.policy.check_fits(node.gpus[node.visible[0]].info)
+            self._take_stock()
+        if self.job.attached and self.job.trace and not node.gpus[0].info.simulated:
             self._await_first_step()
-        self._note_device()
-        self.trace.flush()
+        self.trace.note(
+            host=host_name(),
+            begin_ns=node.now_ns(),
+            epoch_s=time.time(),
+            installed_gpus=node.installed,
+            holds_all_cpus=holds_all_cpus(),
+            sensors=[asdict(sensor.info) for sensor in node.host.sensors],
+            unreadable=node.host.unreadable,
+            slurm=[os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID")],
+        )
+        self.host.poll(math.inf)
+        self._flush()
 
     def _await_first_step(self) -> None:
         """A block starts at once, and what comes before the counter's first step is not seen."""
         start_ns = self.node.now_ns()
-        while not self.sampler.has_stepped_since(start_ns):
-            self.sampler.poll(self.node.now_ns())
+        while not self._has_stepped_since(start_ns) and self.node.now_ns() < start_ns + FROZEN_NS:
+            for station in self.roster.watched:
+                station.sampler.poll(self.node.now_ns())
             self.node.wait(self.node.now_ns() + WATCHING_POLL_NS)
-            if self.node.now_ns() > start_ns + FROZEN_NS:
-                return
+
+    def _has_stepped_since(self, time_ns: int) -> bool:
+        return all(each.sampler.has_stepped_since(time_ns) for each in self.roster.in_use)
 
     def run(self) -> None:
         node = self.node
         try:
             self._ask_for_trials()
             while not self._is_over():
-                poll_ns = STEERING_POLL_NS if self.switcher else WATCHING_POLL_NS
-                due_ns = node.now_ns() + poll_ns
-                moved = node.wait(min(due_ns, self.wake_ns) if self.wake_ns else due_ns)
+                poll_ns = STEERING_POLL_NS if self.may_control else WATCHING_POLL_NS
+                moved = node.wait(int(min(node.now_ns() + poll_ns, self.wake_ns)))
                 try:
                     self._turn(moved)
                 except DvfsError as error:
                     self._fail(error)
         finally:
             self._release()
-        end_ns = node.ended_ns or node.now_ns()
-        self.trace.note(end_ns=end_ns, read_cost_s=self.sampler.read_cost_s())
+        self.host.poll(math.inf)
+        for station in self.roster.in_use:
+            station.trace.note(read_cost_s=station.sampler.read_cost_s())
+        self.trace.note(end_ns=node.ended_ns or node.now_ns())
         try:
-            self.trace.flush()
+            self._flush()
         except DvfsError as error:
             self._fail(error)
 
@@ -97,7 +123,7 @@ class Loop:
         if ended_ns is None:
             return not self.owner.is_open
         late = self.node.now_ns() > ended_ns + FROZEN_NS
-        return late or not self.job.trace or self.sampler.has_stepped_since(ended_ns)
+        return late or not self.job.trace or self._has_stepped_since(ended_ns)
 
     def _turn(self, moved: bool) -> None:
         node, now_ns = self.node, self.node.now_ns()
@@ -111,72 +137,108 @@ class Loop:
         changed = self._take_news()
         if node.ended_ns is not None:
             self._release()
-        if self.switcher:
-            self._switch(self.switcher)
+        self.wake_ns = math.inf
+        for station in self.roster.in_use:
+            if station.switcher:
+                self.wake_ns = min(self.wake_ns, station.switch(station.switcher))
         if self.job.trace:
-            self.sampler.poll(now_ns)
+            for station in self.roster.watched:
+                station.sampler.poll(now_ns)
+            self.host.poll(now_ns)
         if changed:
-            self.pilot.steer()
+            self._steer()
             self._ask_for_trials()
         if now_ns >= self.flush_ns:
             self.flush_ns = now_ns + FLUSH_NS
-            self.trace.flush()
-            if self.may_control and self.windows.has_new_work(now_ns / 1e9):
-                self.windows.explores, self.idle_at_window = True, -1
+            self._do_chores(now_ns)
+
+    def _do_chores(self, now_ns: int) -> None:
+        if self.job.door and now_ns >= self.pulse_ns:  # tells the lead that this node is alive
+            self.pulse_ns = now_ns + PULSE_NS
+            self.trace.note(pulse_ns=now_ns)
+        self._flush()
+        if self.may_control and self.booker and self.booker.has_new_work(now_ns / 1e9):
+            self.idle_at_window = -1
+        if self.may_control and self.timetable and not self.booker:
+            for order in self.timetable.read():
+                self._obey(order)
+
+    def _flush(self) -> None:
+        for station in self.stations:
+            station.trace.flush()
+        self.trace.flush()
+
+    def _steer(self) -> None:
+        for station in self.roster.in_use:
+            station.pilot.steer()
 
     def _take_news(self) -> bool:
-        news = self.node.feed.poll()
+        news, roster = self.node.feed.poll(), self.roster
         for note in news.notes:
             self.trace.note(**note)
-            self.pilot.learn(note)
-            self.expects_context |= note.get("notice") == "no-context-yet"
+            roster.learn(note)
         for lane, records in news.events:
             self.trace.events(lane, records)
-            if self.may_control:
-                self.pilot.follow(lane, records)
-        for note in news.notes:
-            if "gpus" in note:
-                self._follow_context(note["gpus"][0])
-        if self.pilot.has_started and (self.node.gpu_is_certain or not self.expects_context):
+        is_reassigned = roster.update(self.node.now_ns())
+        if is_reassigned:
+            self._choose_lead()
+        for lane, records in news.events if self.may_control else ():
+            for number in roster.assignment.of_lane[lane]:
+                self.stations[number].pilot.follow(lane, records)
+            if self.job.explores:
+                roster.threads[lane].counts.update(roster.threads[lane].entries_in(records))
+        if is_reassigned or (news.notes and roster.assignment.is_guess):
             self._take_control()
-        return bool(news.notes or news.events)
+        return bool(news.notes or news.events or is_reassigned)
 
-    def _switch(self, switcher: Switcher) -> None:
-        switcher.poll(self.node.now_ns())
-        now_ns = self.node.now_ns()
-        free_s = switcher.free_ns() / 1e9
-        setting, until_s = self.pilot.target(now_ns / 1e9, switcher.timing, free_s)
-        self.wake_ns = math.ceil(until_s * 1e9) + 1 if until_s < math.inf else 0
-        switcher.want(setting, now_ns)
+    def _take_stock(self) -> None:
+        self.roster.update(self.node.now_ns())
+        self._choose_lead()
+        self._take_control()
 
-    def _note_device(self) -> None:
-        """Analysis starts from the last of these notes."""
-        self.trace.note(
-            device=asdict(self.node.gpu.info),
-            begin_ns=self.node.now_ns(),
-            host=socket.gethostname(),
-        )
-
-    def _follow_context(self, address: str) -> None:
-        if self.context_address:
-            if address != self.context_address:
-                self.trace.note(notice="several-gpus")
+    def _choose_lead(self) -> None:
+        booker, roster = self.booker, self.roster
+        if booker is None:
             return
-        self.context_address = address
-        if self.node.follow(address):
-            self._let_go()
-            self.sampler = Sampler(self.node, self.trace)
-            self._note_device()
-            if self.may_control and self.job.device and not self.job.attached:
-                raise DvfsError(
-                    f"The application works on {self.node.gpu.info.uuid}, which is not the GPU "
-                    "that --device names. Leave --device out, or set CUDA_VISIBLE_DEVICES."
-                )
+        active = [station for station in roster.in_use if station.pilot.lanes]
+        booker.peers = [station.windows for station in active]
+        if booker.lead not in booker.peers and (booker.lead or active):
+            booker.lead_by(active[0].windows if active else None)
+        is_alone = len(active) <= 1 and not (roster.has_ranks and len(self.stations) > 1)
+        has_other_nodes = self.job.door and len(roster.joined) != self.job.ranks
+        booker.notice = ACROSS_NODES if has_other_nodes else ALONE if is_alone else ON_NODE
 
     def _take_control(self) -> None:
-        if self.switcher or not self.may_control:
+        roster, job = self.roster, self.job
+        for station in self.stations:
+            if not station.ranks:
+                station.let_go()
+        if not self.may_control:
             return
-        info = self.node.gpu.info
+        if roster.assignment.is_guess:
+            if not (job.whole_launch or roster.guess_is_safe()):
+                return
+            if not self.node.shown_to(os.environ)[1]:
+                raise DvfsError(
+                    "This node has GPUs of several models, so it is not clear which one the "
+                    "application uses. Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put a UUID in "
+                    "CUDA_VISIBLE_DEVICES."
+                )
+        for station in roster.in_use:
+            if station.switcher is None:
+                self._check_fits(station)
+                self.owner.send(gpu=station.info.uuid)
+                station.take_control(
+                    job.probe, self.policy.switch if self.policy else SwitchTiming()
+                )
+
+    def _check_fits(self, station: Station) -> None:
+        info = station.info
+        if self.node.named and not self.job.attached and station.number not in self.node.visible:
+            raise DvfsError(
+                f"The application works on {info.uuid}, which is not the GPU "
+                "that --device names. Leave --device out, or set CUDA_VISIBLE_DEVICES."
+            )
         if self.policy:
             self.policy.check_fits(info)
         if self.job.model not in (None, info.name):
@@ -184,29 +246,22 @@ class Loop:
                 f"The settings were chosen for a {self.job.model}, and the application uses a "
                 f"{info.name}. Name that GPU with --device."
             )
-        self.owner.send(gpu=info.uuid)
-        setter = self.node.take_control(self.job.probe)
-        timing = self.policy.switch if self.policy else SwitchTiming()
-        self.switcher = Switcher(setter, self.sampler, self.trace, timing)
-
-    def _let_go(self) -> None:
-        switcher, self.switcher, self.wake_ns = self.switcher, None, 0
-        if switcher:
-            now_ns = self.node.now_ns()
-            switcher.setter.release()
-            if switcher.requested != DEFAULT:
-                self.trace.switch(now_ns, self.node.now_ns(), DEFAULT)
 
     def _release(self) -> None:
-        """Restore the GPU for good. Recording goes on."""
+        """Restore the GPUs for good. Recording goes on."""
         if self.may_control:
-            self.may_control = False
-            self.windows.finish(Schedule(), None, 0.0)
-            self.pilot.steer()
-        try:
-            self._let_go()
-        except DvfsError as error:
-            self.owner.send(unrestored=str(error))
+            self.may_control, self.wake_ns = False, math.inf
+            if self.booker:
+                self._publish({"cancel": True})
+                self.booker.finish(Schedule(), None, 0.0)
+            self._obey({"cancel": True})
+            self._obey({"hold": asdict(Schedule())})
+            self._steer()
+        for station in self.stations:
+            try:
+                station.let_go()
+            except DvfsError as error:
+                self.owner.send(unrestored=str(error))
         self.released()
 
     def _fail(self, error: DvfsError) -> None:
@@ -214,39 +269,64 @@ class Loop:
         self.owner.send(fault=str(error))
         self._release()
 
-    def _window_closed(self, window: Message) -> None:
-        self.trace.note(window=window)
-        self.windows_closed += 1
-        self.owner.send(window=True)
+    def _obey(self, order: Message) -> None:
+        for station in self.stations:
+            obey(station.windows, order)
+
+    def _publish(self, order: Message) -> None:
+        self._obey(order)
+        if self.timetable:
+            self.timetable.write(order)
+
+    def _window_closed(self, station: Station, window: Message) -> None:
+        leads = self.booker is not None and self.booker.lead is station.windows
+        station.trace.note(window=window, leads=leads)
+        if self.booker and leads:
+            self.booker.measured(window["trial"]["number"])
+            self.windows_closed += 1
+            self.owner.send(window=True)
 
     def _ask_for_trials(self) -> None:
-        """Asked one window early, so that the owner's thinking never holds up a switch."""
-        if self.awaits_trials or not self.windows.explores or len(self.windows.queue) > 1:
+        if self.awaits_trials or not (self.booker and self.booker.wants_trials()):
             return
         if self.idle_at_window == self.windows_closed:
             return
-        self.trace.flush()
+        self._flush()
         self.awaits_trials, self.idle_at_window = True, self.windows_closed
-        self.owner.send(need=True)
-        while self.node.gpu.info.simulated and self.awaits_trials and self.owner.is_open:
+        self.owner.send(need=self.folder and self.folder.name)
+        while self.node.gpus[0].info.simulated and self.awaits_trials and self.owner.is_open:
             self.node.wait(0)  # virtual time stands still, which keeps a seeded run repeatable
             self._listen(0.002)
 
     def _listen(self, timeout_s: float = 0) -> None:
         while message := self.owner.receive(timeout_s):
             timeout_s = 0
-            if "ended" in message:
+            if "join" in message:
+                self._admit(message)
+            elif "left" in message:
+                self.trace.note(**message, at_ns=self.node.now_ns())
+            elif "ended" in message:
                 self.node.application_ended()
-            elif not self.may_control:
+            elif "restore" in message:
+                self._release()
+            elif not (self.may_control and self.booker):
                 self.awaits_trials = False
             elif "trials" in message:
-                self.windows.queue.extend(map(Trial.from_json, message["trials"]))
+                self.booker.unmeasured += map(Trial.from_json, message["trials"])
                 self.awaits_trials = False
                 if message["trials"]:
                     self.idle_at_window = -1
             elif "hold" in message:
                 known = None if message["known"] is None else set(message["known"])
                 now_s = self.node.now_ns() / 1e9
-                self.windows.finish(Schedule.from_json(message["hold"]), known, now_s)
+                self.booker.finish(Schedule.from_json(message["hold"]), known, now_s)
                 self.awaits_trials = False
-                self.pilot.steer()
+                self._steer()
+
+    def _admit(self, message: Message) -> None:
+        """One more rank, which starts its application once this returns."""
+        self.trace.note(joined=message["rank"], size=self.job.ranks)
+        self.roster.join(message["join"])
+        if message["rank"] == 0 and self.job.explores and self.may_control:
+            self.booker = Booker(self._publish)
+        self._take_stock()

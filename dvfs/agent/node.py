@@ -1,18 +1,25 @@
-"""The machine that the loop runs on: its time, its GPU and its application."""
+"""The machine that the loop runs on: its time, its GPUs and its application."""
 
+import os
 import select
 import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 from dvfs.agent.feed import Feed
-from dvfs.devices.base import Sensors
-from dvfs.devices.select import all_gpus, find_gpu, order_is_known, visible_gpus
+from dvfs.agent.job import Job
+from dvfs.cluster.placement import Variables, device_files, environment_of, placement_in
+from dvfs.devices.absent import NO_GPU, NoGpu
+from dvfs.devices.base import Gpu, Sensors
+from dvfs.devices.host import find_host
+from dvfs.devices.host.base import Host
+from dvfs.devices.select import all_gpus, find_gpu, order_is_known, shown_by, visible_gpus
 from dvfs.errors import DvfsError
-from dvfs.guardian.client import Guardian, refuse_if_uncontrollable
+from dvfs.guardian.client import Guardian
 from dvfs.link import Link
+from dvfs.runtime.layout import SESSION_VARIABLE
 from dvfs.settings import Setting
-
-LOOK_EVERY_NS = 250_000_000
 
 
 class Setter(Protocol):
@@ -24,13 +31,19 @@ class Setter(Protocol):
 
 
 class Node(Protocol):
+    """GPUs go by their number in `gpus`."""
+
     @property
     def feed(self) -> Feed: ...
 
     @property
-    def gpu(self) -> Sensors: ...
+    def gpus(self) -> Sequence[Sensors]: ...
 
-    gpu_is_certain: bool  # else the application may yet choose another
+    host: Host
+    installed: int  # GPUs, those that the job cannot reach included
+    visible: list[int]
+    named: bool  # the user chose those
+    busy: set[int]  # with another job, before the launch
     ended_ns: int | None
 
     def now_ns(self) -> int: ...
@@ -40,74 +53,106 @@ class Node(Protocol):
 
     def application_ended(self) -> None: ...
 
-    def follow(self, address: str) -> bool:
-        """Turn to the GPU that the application's context is on. True if that is a change."""
+    def shown_to(self, env: Variables) -> tuple[list[int], bool]:
+        """The GPUs that a process may use, and whether their order is known."""
 
-    def take_control(self, probe: Setting) -> Setter: ...
+    def find(self, address: str) -> int | None: ...
+
+    def newcomers(self, gpu: int) -> dict[int, Variables | None]:
+        """The job's processes on a GPU, and with None those that could be anyone's."""
+
+    def take_control(self, gpu: int, probe: Setting) -> Setter: ...
 
     def control_is_revoked(self) -> bool: ...
 
 
+def named_gpus(device: str | None) -> list[Gpu]:
+    """`--device` can name several. Without it, those that are visible."""
+    if device == NO_GPU:
+        return [NoGpu()]
+    if device in (None, "all"):
+        return visible_gpus()
+    return [visible_gpus(name.strip() or ",")[0] for name in str(device).split(",")]
+
+
 class RealNode:
-    def __init__(
-        self, feed: Feed, device: str | None, lifeline: Link, own_processes: int, force: bool
-    ) -> None:
-        self.feed, self.lifeline, self.force = feed, lifeline, force
-        visible = visible_gpus(device)
-        self.gpus = all_gpus()
-        self.gpu = visible[0]
-        self.order_is_known = bool(device) or order_is_known(self.gpus)
-        self.gpu_is_certain = len(visible) == 1 and self.order_is_known
-        # Counted before the launch, since process ids do not match across containers.
-        self.processes = {gpu.info.uuid: len(gpu.compute_pids()) for gpu in self.gpus}
-        self.busy = {uuid for uuid, count in self.processes.items() if count > own_processes}
-        self.look_ns = 0
+    def __init__(self, feed: Feed, job: Job, session: Path, lifeline: Link) -> None:
+        self.feed, self.job, self.session, self.lifeline = feed, job, str(session), lifeline
+        chosen = named_gpus(job.device)
+        self.gpus: Sequence[Gpu] = chosen if job.device == NO_GPU else all_gpus()
+        self.numbers = {gpu.info.uuid: number for number, gpu in enumerate(self.gpus)}
+        self.visible = list(dict.fromkeys(self.numbers[gpu.info.uuid] for gpu in chosen))
+        self.named = job.device is not None
+        self.installed = max(len(self.gpus) * (job.device != NO_GPU), len(device_files()))
+        self.host = find_host() if job.trace else Host()
+        self.placement = placement_in(os.environ) if job.door else None
+        # Taken before the launch, since process ids do not match across containers.
+        self.earlier = [gpu.compute_pids() for gpu in self.gpus]
+        self.busy = {number for number, pids in enumerate(self.earlier) if self._has_others(pids)}
         self.ended_ns: int | None = None
-        self.guardian: Guardian | None = None
+        self.guardians: list[Guardian] = []
         self.revoked = self.was_signalled = False
+
+    def _is_ours(self, env: Variables | None) -> bool:
+        peer = placement_in(env) if env and self.placement else None
+        in_launch = peer and self.placement and peer.launch == self.placement.launch
+        return bool(env and (env.get(SESSION_VARIABLE) == self.session or in_launch))
+
+    def _has_others(self, pids: list[int]) -> bool:
+        """An attached application is running already, and so may its other ranks be."""
+        if not self.job.attached:
+            return bool(pids)
+        found = [environment_of(pid) for pid in pids]
+        ours, allowed = sum(map(self._is_ours, found)), self.job.own_processes
+        if self.placement and all(env is None for env in found):
+            allowed *= self.placement.local_size or 1
+        return len(pids) > (ours or allowed)
 
     def now_ns(self) -> int:
         return time.monotonic_ns()
 
     def wait(self, until_ns: int) -> bool:
-        links = [self.lifeline, *([self.guardian.link] if self.guardian else [])]
+        links = [self.lifeline, *(guardian.link for guardian in self.guardians)]
         timeout_s = max(until_ns - time.monotonic_ns(), 0) / 1e9
         ready, _, _ = select.select([link for link in links if link.is_open], [], [], timeout_s)
         self.revoked |= self.lifeline in ready
-        if self.order_is_known and not self.gpu_is_certain and until_ns > self.look_ns:
-            # A context that the runtime cannot see, such as Numba's, shows as one more process.
-            self.look_ns = until_ns + LOOK_EVERY_NS
-            before = self.processes[self.gpu.info.uuid]
-            self.gpu_is_certain = len(self.gpu.compute_pids()) > before
         return True
 
     def application_ended(self) -> None:
         self.ended_ns = time.monotonic_ns()
 
-    def follow(self, address: str) -> bool:
-        found = find_gpu(self.gpus, address)
-        if found is None:
-            return False
-        changed = found.info.uuid != self.gpu.info.uuid
-        self.gpu, self.gpu_is_certain = found, True
-        return changed
+    def shown_to(self, env: Variables) -> tuple[list[int], bool]:
+        if self.named:
+            return self.visible, True
+        try:
+            shown = [self.numbers[gpu.info.uuid] for gpu in shown_by(self.gpus, env)]
+        except DvfsError:  # a helper process that hides the GPUs from itself
+            return [], True
+        return shown, order_is_known(self.gpus, env)
 
-    def take_control(self, probe: Setting) -> Guardian:
-        refuse_if_uncontrollable(self.gpu)
-        if not (self.gpu_is_certain or self.order_is_known):
-            raise DvfsError(
-                "This node has GPUs of several models, so it is not clear which one the "
-                "application uses. Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put a UUID in "
-                "CUDA_VISIBLE_DEVICES."
-            )
-        busy = self.gpu.info.uuid in self.busy
-        self.guardian = Guardian(self.gpu, self.lifeline, probe, busy, self.force)
-        return self.guardian
+    def find(self, address: str) -> int | None:
+        found = find_gpu(self.gpus, address)
+        return self.numbers[found.info.uuid] if found else None
+
+    def newcomers(self, gpu: int) -> dict[int, Variables | None]:
+        pids = self.gpus[gpu].compute_pids()
+        found = {pid: environment_of(pid) for pid in pids}
+        has_grown = len(pids) > len(self.earlier[gpu])
+        return {
+            pid: env
+            for pid, env in found.items()
+            if self._is_ours(env) or (env is None and has_grown)
+        }
+
+    def take_control(self, gpu: int, probe: Setting) -> Guardian:
+        busy = gpu in self.busy
+        self.guardians.append(Guardian(self.gpus[gpu], self.lifeline, probe, busy, self.job.force))
+        return self.guardians[-1]
 
     def control_is_revoked(self) -> bool:
         """The owner hangs up the lifeline, and waits for our end to close."""
         if self.was_signalled and not self.revoked:
             self.revoked = True
-            if self.guardian:
+            if self.guardians:
                 raise DvfsError("The dvfs agent was told to stop, and has restored the GPU.")
         return self.revoked

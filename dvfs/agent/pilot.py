@@ -1,16 +1,15 @@
 """Follow the application through its regions, and say which setting to ask for now."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from dvfs.agent.feed import EVENT, Feed
 from dvfs.agent.forecast import Forecast
+from dvfs.agent.threads import Path, Thread
 from dvfs.agent.windows import Windows
-from dvfs.link import Message
 from dvfs.runtime.layout import ENTER, EXIT, KIND_MASK, PLACE_SHIFT, WAITED
 from dvfs.settings import DEFAULT, LONG_GAP_S, SLIVER_S, Schedule, Setting, SwitchTiming, fastest
-
-Path = tuple[str, ...]  # region names, outermost first
 
 MAX_EVENTS = 64  # of one poll; regions that come faster than this are too short to steer by
 MAX_HOPS = 64
@@ -19,7 +18,8 @@ LATE_S = 0.003  # allowed for polling before a visit counts as overrun
 
 @dataclass
 class Lane:
-    paths: dict[int, Path] = field(default_factory=lambda: {0: ()})
+    thread: Thread
+    is_steered_here: bool  # of a thread's several GPUs, the first says where it waits
     path: Path = ()
     since_s: float = 0.0
     entered: dict[str, int] = field(default_factory=dict)  # the place where each name was last
@@ -34,16 +34,27 @@ class Pilot:
         self.own_s: dict[Path, float] = {}  # mean stretch of each enclosing region's own time
         self.hops_ahead = 0  # visits beyond the present one whose setting has been asked for
         self.visit_setting = DEFAULT
-        self.has_started = False
+        self.pacing: list[Thread] = []  # of ranks that share the GPU, the first marks the steps
         self.is_drained = False  # at the last event; else the GPU may still be at earlier regions
 
-    def learn(self, note: Message) -> None:
-        if "lane" in note:
-            lane = self.lanes.setdefault(note["lane"], Lane())
-            if "place" in note:
-                parent = lane.paths[note["parent"]]
-                lane.paths[note["place"]] = (*parent, note["name"])
-                self.own_s.setdefault(parent, 0.0)
+    def adopt(self, number: int, thread: Thread, is_steered_here: bool) -> None:
+        self.lanes.setdefault(number, Lane(thread, False)).is_steered_here = is_steered_here
+        for path in thread.paths.values():
+            self.encloses(path[:-1])
+        self._choose_pacing()
+
+    def dismiss(self, number: int) -> None:
+        del self.lanes[number]
+        self.forecast.lose_track()
+        self._choose_pacing()
+
+    def _choose_pacing(self) -> None:
+        threads = [lane.thread for lane in self.lanes.values()]
+        first = min((thread.rank for thread in threads), default=0)
+        self.pacing = [thread for thread in threads if thread.rank == first]
+
+    def encloses(self, path: Path) -> None:
+        self.own_s.setdefault(path, 0.0)
 
     def _is_gap(self, path: Path) -> bool:
         if not path or self.own_s.get(path, SLIVER_S) < SLIVER_S:
@@ -52,8 +63,11 @@ class Pilot:
 
     def follow(self, number: int, records: bytes) -> None:
         lane, windows, forecast = self.lanes[number], self.windows, self.forecast
-        self.has_started = True
+        thread, entries = lane.thread, Counter[str]()
+        paces = thread.rank == self.pacing[0].rank
         if len(records) > MAX_EVENTS * EVENT.size:
+            if windows.on_entry or windows.anchor:
+                entries = thread.entries_in(records[: -MAX_EVENTS * EVENT.size])
             records = records[-MAX_EVENTS * EVENT.size :]
             forecast.lose_track()
         for at_ns, code in EVENT.iter_unpack(records):
@@ -61,15 +75,19 @@ class Pilot:
             if kind not in (ENTER, EXIT):
                 continue
             at_s, place, left = at_ns / 1e9, code >> PLACE_SHIFT, lane.path
-            if left:
+            if left and paces:
                 windows.rhythm.spent_s[left[-1]] += at_s - lane.since_s
-                if left in self.own_s:
-                    self.own_s[left] += 0.1 * (at_s - lane.since_s - self.own_s[left])
-            path = lane.path = lane.paths[place]
+            if left and left in self.own_s:
+                self.own_s[left] += 0.1 * (at_s - lane.since_s - self.own_s[left])
+            path = lane.path = thread.paths[place]
             lane.since_s, self.is_drained = at_s, bool(code & WAITED)
             if kind == ENTER and path:
-                lane.entered[path[-1]] = place
-                windows.entered(path[-1], at_s, bool(code & WAITED))
+                name = path[-1]
+                lane.entered[name] = place
+                entries[name] += 1
+                if paces:
+                    count = entries[name] + sum(each.counts[name] for each in self.pacing)
+                    windows.entered(name, count, at_s, bool(code & WAITED))
             if path != forecast.current and not self._is_gap(path):
                 expected = forecast.visit(path, at_s, self.visit_setting)
                 self.hops_ahead = max(self.hops_ahead - 1, 0) if expected else 0
@@ -97,7 +115,7 @@ class Pilot:
             return False
         habit = self.forecast.habit()
         usual_s = max(habit.typical_s.values()) if habit else 0.0
-        gap_s = now_s - max(lane.since_s for lane in self.lanes.values())
+        gap_s = now_s - max((lane.since_s for lane in self.lanes.values()), default=0)
         return gap_s > LONG_GAP_S and now_s - self.forecast.since_s > LONG_GAP_S + 1.5 * usual_s
 
     def _look_ahead(
@@ -155,8 +173,8 @@ class Pilot:
         gaps = sum(map(self._is_gap, self.own_s))
         for number, lane in self.lanes.items():
             place = lane.entered.get(closing, 0) if closing else 0
-            state = (schedule, len(lane.paths), gaps, place)
-            if state != lane.steered:
+            state = (schedule, len(lane.thread.paths), gaps, place)
+            if lane.is_steered_here and state != lane.steered:
                 lane.steered = state
                 marks = self._marks(lane, schedule)
                 self.feed.steer(number, schedule.waits_everywhere, marks, place)
@@ -164,12 +182,12 @@ class Pilot:
     def _marks(self, lane: Lane, schedule: Schedule) -> dict[int, int]:
         settings = {
             place: schedule.setting_of(path)
-            for place, path in lane.paths.items()
+            for place, path in lane.thread.paths.items()
             if not self._is_gap(path)
         }
         distinct = sorted(set(settings.values()), key=Setting.height)
         numbers = {setting: 1 + index % 255 for index, setting in enumerate(distinct)}
-        marks = dict.fromkeys(lane.paths, 0)
+        marks = dict.fromkeys(lane.thread.paths, 0)
         if len(distinct) > 1:
             marks |= {place: numbers[setting] for place, setting in settings.items()}
         return marks

@@ -109,12 +109,15 @@ class Exploration:
         def worst(values: Array) -> Array:
             return np.where(rare[:, None], values[..., [curves.baseline]] * slower, values)
 
+        peers, names = self.typical.peers, curves.functions
+        scale = np.array([[peers.scale.get(name, 1.0) if peers else 1.0] for name in names])
+        waiting_w = np.array([[peers.waiting_w.get(n, 0.0) if peers else 0.0] for n in names])
         return replace(
             curves,
             time_s=worst(curves.time_s),
-            energy_j=worst(curves.energy_j),
+            energy_j=worst(scale * curves.energy_j + waiting_w * curves.time_s),
             time_draws_s=worst(curves.time_draws_s),
-            energy_draws_j=worst(curves.energy_draws_j),
+            energy_draws_j=worst(scale * curves.energy_draws_j + waiting_w * curves.time_draws_s),
         )
 
     def _check(self) -> None:
@@ -144,6 +147,8 @@ class Exploration:
     @cached_property
     def order(self) -> Order:
         order = observe_order(self.typical, self.evidence, self.model, self.timing)
+        if len(self.typical.launch.ranks) > 1:  # they are not in the same function at once
+            order = replace(order, ties=[tuple(range(len(self.evidence.functions)))])
         default_s = self.curves.time_s[:, self.curves.baseline]
         return replace(order, overlap_s=self.drain_share * float(self.stretches @ default_s))
 

@@ -31,6 +31,10 @@ class Meter:
         """Intervals are the even parts of this partition, and the holes between them the odd."""
         return np.column_stack([self.start_s, self.end_s]).ravel()
 
+    @property
+    def mean_w(self) -> float:
+        return float(self.energy_j.sum() / (self.end_s - self.start_s).sum())
+
     def between(self, start_s: Array, end_s: Array) -> Array:
         """Joules in spans of several steps; NaN where too little of a span was seen."""
 
@@ -52,7 +56,9 @@ def meters(launch: Launch, duration_s: float) -> list[Meter]:
     counter = _from_counter(launch.readings(Channel.ENERGY_J), duration_s)
     if counter and counter.coverage >= MIN_COVERAGE:
         return [counter]
-    return _from_power(launch.readings(Channel.POWER_W), duration_s) or [*filter(None, [counter])]
+    return meters_from_power(launch.readings(Channel.POWER_W), duration_s) or [
+        *filter(None, [counter])
+    ]
 
 
 def _from_counter(readings: Readings, duration_s: float) -> Meter | None:
@@ -68,7 +74,7 @@ def _from_counter(readings: Readings, duration_s: float) -> Meter | None:
     return Meter("counter", step_s, at_s[:-1][good], at_s[1:][good], energy_j[good], coverage)
 
 
-def _from_power(readings: Readings, duration_s: float) -> list[Meter]:
+def meters_from_power(readings: Readings, duration_s: float) -> list[Meter]:
     if (grid := _fit_grid(readings)) is None:
         return []
     step_s, at_s, steps, values_w = grid

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from dvfs.attribution.clocks import conditions, usual_conditions
 from dvfs.attribution.curves import Model, only_cells
 from dvfs.attribution.evidence import Evidence
+from dvfs.attribution.meter import Meter
 from dvfs.attribution.recording import (
     MAX_CELLS,
     Recording,
@@ -17,7 +19,7 @@ from dvfs.attribution.recording import (
     power_equations,
 )
 from dvfs.attribution.regression import Fit, Term, indicator, regress
-from dvfs.attribution.timeline import cut
+from dvfs.attribution.timeline import Timeline, cut
 from dvfs.settings import AXES, OTHER, Schedule, Setting
 from dvfs.trace.reader import Array
 
@@ -74,6 +76,33 @@ def _partners(fit: Fit, seconds: Array, limit: float) -> Array:
     return partner
 
 
+class Powers(NamedTuple):
+    """Of each function of a timeline. NaN for one that the meter never saw."""
+
+    power_w: Array
+    deviation: Array  # relative
+    together_with: list[str]
+
+
+def function_powers(timeline: Timeline, meter: Meter) -> Powers:
+    cell = largest(timeline.total(timeline.lengths_s), MAX_CELLS)
+    after = cell.max() + 1  # the last step of the counter reaches beyond the application
+    edges_s = np.append(timeline.edges_s, max(meter.end_s[-1], timeline.edges_s[-1]))
+    before = edges_s[0] > meter.start_s[0]  # and its first may begin before a measured block
+    edges_s = np.insert(edges_s, 0, meter.start_s[0] if before else edges_s[0])
+    pieces_s, (segment, part) = cut(edges_s, meter.edges_s)
+    of_segment = np.concatenate([[after + 1], cell[timeline.function], [after]])
+    equations, _ = power_equations(meter, part, of_segment[segment], pieces_s, after + 2)
+    fit = regress(equations, *independent_powers(equations))
+    seen_s = equations.seconds.sum(axis=0)
+    power_w = np.where(seen_s > 0, np.exp(fit.log_rate), np.nan)[cell]
+    name_of_cell = {**dict(zip(cell.tolist(), timeline.names, strict=True)), MAX_CELLS: OTHER}
+    seen_s[after:] = 0
+    partner = np.where(cell == MAX_CELLS, cell, _partners(fit, seen_s, INSEPARABLE)[cell])
+    together = [name_of_cell.get(other, "") for other in partner.tolist()]
+    return Powers(power_w, np.linalg.norm(fit.root, axis=1)[cell], together)
+
+
 def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:
     """Of a launch under one schedule. Every call counts, the first included."""
     timeline, meter = recording.timeline, recording.meter
@@ -86,25 +115,11 @@ def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:
     repeats = (stretches > 1) & (stretches == calls) & (np.arange(len(names)) > 0)
     time_sd = np.sqrt(squares / np.where(repeats, stretches - 1, np.nan) / stretches)
 
-    cell = largest(spent_s, MAX_CELLS)
-    after = cell.max() + 1  # the last step of the counter reaches beyond the application
-    power_w, power_sd = np.full((2, len(names)), np.nan)
-    together = [""] * len(names)
-    if meter:
-        edges_s = np.append(timeline.edges_s, max(meter.end_s[-1], recording.duration_s))
-        before = edges_s[0] > meter.start_s[0]  # and its first may begin before a measured block
-        edges_s = np.insert(edges_s, 0, meter.start_s[0] if before else edges_s[0])
-        pieces_s, (segment, part) = cut(edges_s, meter.edges_s)
-        of_segment = np.concatenate([[after + 1], cell[timeline.function], [after]])
-        equations, _ = power_equations(meter, part, of_segment[segment], pieces_s, after + 2)
-        fit = regress(equations, *independent_powers(equations))
-        seen_s = equations.seconds.sum(axis=0)
-        power_w = np.where(seen_s > 0, np.exp(fit.log_rate), np.nan)[cell]
-        power_sd = np.linalg.norm(fit.root, axis=1)[cell]
-        name_of_cell = {**dict(zip(cell.tolist(), names, strict=True)), MAX_CELLS: OTHER}
-        seen_s[after:] = 0
-        partner = np.where(cell == MAX_CELLS, cell, _partners(fit, seen_s, INSEPARABLE)[cell])
-        together = [name_of_cell.get(other, "") for other in partner.tolist()]
+    unknown = np.full(len(names), np.nan)
+    powers = (
+        function_powers(timeline, meter) if meter else Powers(unknown, unknown, [""] * len(names))
+    )
+    power_w, power_sd, together = powers
 
     metered = np.isfinite(power_w)
     metered_s = spent_s[metered].sum()

@@ -1,4 +1,4 @@
-"""One launch, with what ran when, the settings in force and the energy that was metered."""
+"""One launch on one GPU, with what ran when, the settings in force and the metered energy."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ from dvfs.attribution.clocks import InForce, settings_in_force
 from dvfs.attribution.meter import Meter, meters
 from dvfs.attribution.regression import Equations, Term, indicator, regress
 from dvfs.attribution.timeline import Timeline, build_timeline, cut
+from dvfs.devices.absent import NO_GPU
 from dvfs.trace.reader import Array, Launch
 
 POWER_SPREAD = 0.5  # prior standard deviation of log power between functions
@@ -17,8 +18,26 @@ MAX_CELLS = 300
 
 
 @dataclass(frozen=True)
+class Peers:
+    """The job's other GPUs, as they bear on this one's figures. Energies are means over all."""
+
+    gpus: int
+    ranks: int
+    strays: int  # GPUs that took no part in the trials
+    windows_j: dict[int, float]  # by trial number, for the windows that every GPU held in step
+    # For each function: energy = scale × this GPU's energy + waiting_w × this GPU's time.
+    scale: dict[str, float]
+    waiting_w: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Recording:
     launch: Launch
+    peers: Peers | None = None
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.launch.gpu.uuid != NO_GPU
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -53,13 +72,16 @@ class Recording:
 
     @cached_property
     def window_of_segment(self) -> Array:
-        """-1 for segments in no window."""
+        """-1 for segments in no window, or in one that other GPUs were late for."""
         spans_s = [
             edge for window in self.launch.windows for edge in (window.start_s, window.end_s)
         ]
         edges_s = self.timeline.edges_s
         part = np.searchsorted(spans_s, (edges_s[:-1] + edges_s[1:]) / 2, "right") - 1
-        return np.where(part % 2 == 0, part // 2, -1)
+        numbers = [window.trial.number for window in self.launch.windows]
+        counts = [self.peers is None or number in self.peers.windows_j for number in numbers]
+        of_part = [each for n, does in enumerate(counts) for each in (n if does else -1, -1)]
+        return np.asarray(np.array([*of_part, -1], np.int32)[part])
 
 
 def largest(totals: Array, limit: int) -> Array:

@@ -28,6 +28,8 @@ def measure_windows(recordings: list[Recording]) -> pd.DataFrame:
         drained = inexact <= 0.1 * np.bincount(window, minlength=len(windows))
         start_s, end_s = np.reshape([(w.start_s, w.end_s) for w in windows], (-1, 2)).T
         energy_j = meter.between(start_s, end_s) if meter else start_s * np.nan
+        if peers := recording.peers:
+            energy_j = np.array([peers.windows_j.get(w.trial.number, np.nan) for w in windows])
         for index, each in enumerate(windows):
             rows.append(
                 {
@@ -47,7 +49,8 @@ def measure_windows(recordings: list[Recording]) -> pd.DataFrame:
     if rows:
         stretches = sparse.vstack(counts, format="csr")
         work_s = stretches @ (spent_s / np.maximum(stretches.sum(axis=0), 1))
-        steps = np.where(work_s > 0, work_s / work_s.sum() * table["steps"].sum(), np.nan)
+        counted = table["steps"][work_s > 0].sum()
+        steps = np.where(work_s > 0, work_s / (work_s.sum() or 1) * counted, np.nan)
         table["time_s"] /= steps
         table["energy_j"] /= steps
     return table

@@ -1,34 +1,20 @@
-"""`sweep`, `tune` and `verify`: launches whose schedule changes as they run."""
+"""`sweep`, `tune` and `verify`: check what is asked for, and open its folder."""
 
 import contextlib
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from dvfs.agent.job import Job, probe_for
-from dvfs.attribution.exploration import TooLittleError
-from dvfs.cli import ecc
-from dvfs.cli.finish import publish, show_ending, show_plan
+from dvfs.cli.ranks import first_params, follow, is_follower, open_folder
 from dvfs.cli.target import Target, find_target
-from dvfs.errors import DvfsError
+from dvfs.errors import DvfsError, say
 from dvfs.goal import Goal
-from dvfs.instrument.environment import application_environment
 from dvfs.marking import Marking
 from dvfs.policy import read_policy
-from dvfs.report.terminal import Terminal
-from dvfs.results import Results
-from dvfs.search.campaign import Campaign
-from dvfs.search.launcher import Ending, ProcessLauncher
 from dvfs.search.space import Wanted, make_settings
-from dvfs.search.strategy import Strategy
-from dvfs.search.sweep import Sweep
-from dvfs.search.verify import Verify
-from dvfs.settings import DEFAULT, Schedule
-from dvfs.trace.folder import ResultFolder, Run, explain
-from dvfs.trace.reader import read_launches
+from dvfs.settings import DEFAULT, Schedule, Trial
+from dvfs.trace.folder import ResultFolder, Run
 
 
 @dataclass(frozen=True)
@@ -43,13 +29,22 @@ def start(
     run: Run, wanted: dict[str, Wanted], ecc_modes: set[bool], out: Path | None, limits: Limits
 ) -> int:
     target = find_target(run.app, run.device, controls=True)
-    if run.command == "tune":
+    if run.command == "tune" and run.sampler != Run.sampler:
         from dvfs.search.sampler import make_sampler
 
         make_sampler(run.sampler, run.seed)  # refuses before anything runs
-    settings, modes = make_settings(wanted, target.gpu), ecc.plan_modes(ecc_modes, target)
+    settings, modes = make_settings(wanted, target.gpu), _ecc_modes(ecc_modes, target)
     run = replace(run, device=target.device, settings=settings, ecc=modes)
-    return _explore(ResultFolder.create(out, run), target, limits)
+    job = Job(probe=probe_for(set(settings)))
+    return _explore(open_folder(out, run, target), target, job, limits)
+
+
+def _ecc_modes(wanted: set[bool], target: Target) -> list[bool]:
+    if not wanted:
+        return []
+    from dvfs.cli import ecc
+
+    return ecc.plan_modes(wanted, target)
 
 
 def resume(
@@ -61,17 +56,20 @@ def resume(
     new_goal: Callable[[Goal], Goal],
     limits: Limits,
 ) -> int:
+    from dvfs.cluster.launches import first_gpu
+
     folder = ResultFolder.open(path)
-    run, command, launches = folder.run, asked.command, read_launches(folder)
+    run, command, earlier = folder.run, asked.command, first_gpu(folder)
     if run.command != command:
         raise DvfsError(
             f"{path} holds the results of `dvfs {run.command}`, "
             f"which `dvfs {command}` cannot carry on."
         )
-    folder.hold()
-    with contextlib.chdir(run.directory if Path(run.directory).is_dir() else "."):
+    directory = run.directory if Path(run.directory).is_dir() else None
+    with contextlib.chdir(directory or "."):
         target = find_target(run.app, asked.device or run.device, controls=True)
-    if launches and (earlier := launches[0].gpu).name != target.gpu.name:
+    target = replace(target, directory=directory)
+    if earlier and earlier.name != target.gpu.name:
         raise DvfsError(
             f"{path} was measured on a {earlier.name}, and this GPU is a {target.gpu.name}. "
             "Resume on the same model, or start afresh."
@@ -89,83 +87,25 @@ def resume(
     }
     if changed := [what for what, is_same in repeated.items() if not is_same]:
         raise DvfsError(f"--resume cannot change {changed[0]}. Leave that out, or start afresh.")
-    if launches and not run.ecc and launches[0].gpu.ecc != target.gpu.ecc:
+    if earlier and not run.ecc and earlier.ecc != target.gpu.ecc:
         raise DvfsError(f"The ECC mode has changed since {path} was measured. Start afresh.")
-    folder.update(goal=new_goal(run.goal), device=target.device)
-    return _explore(folder, target, limits)
-
-
-def _campaign(
-    folder: ResultFolder,
-    target: Target,
-    job: Job,
-    new_strategy: Callable[[], Strategy],
-    limits: Limits,
-) -> tuple[Terminal, Ending, bool]:
-    terminal = Terminal(target.gpu.simulated)
-    directory = folder.run.directory if Path(folder.run.directory).is_dir() else None
-    variables = application_environment(folder.run.marking, terminal.say)
-    campaign = Campaign(
-        folder,
-        ProcessLauncher(target.words, variables, directory),
-        replace(job, device=target.device, model=target.gpu.name, force=limits.force),
-        new_strategy,
-        lambda: publish(Results(folder)),
-        terminal,
-        limits.max_launches,
-        limits.budget_s,
-        target.gpu.ecc,
-    )
-    try:
+    run = replace(run, goal=new_goal(run.goal), device=target.device)
+    folder = open_folder(path, run, target, resumes=True)
+    if not is_follower(folder):
         folder.hold()
-        with threadpool_limits(1):  # the other cores are the application's
-            ending = campaign.run()
-    except KeyboardInterrupt:  # between launches
-        ending, campaign.is_unfinished = Ending(signal=signal.SIGINT), True
-    except DvfsError:
-        folder.discard_if_unused()
-        raise
-    finally:
-        terminal.close_bar()
-    return terminal, ending, campaign.is_unfinished
+        folder.update()
+    return _explore(folder, target, Job(probe=probe_for(set(run.settings))), limits)
 
 
-def _explore(folder: ResultFolder, target: Target, limits: Limits) -> int:
-    run = folder.run
+def _explore(folder: ResultFolder, target: Target, job: Job, limits: Limits) -> int:
+    job = replace(job, device=target.device, model=target.gpu.name, force=limits.force)
+    if is_follower(folder):
+        trial = Trial(job.schedule, "default", number=0)
+        return follow(folder, target, replace(job, explores=True), first_params(folder.run), trial)
+    from dvfs.cli import conduct  # the analysis is slow to import, and only the lead needs it
 
-    def new_strategy() -> Strategy:
-        if run.command == "sweep":
-            return Sweep()
-        from dvfs.search.tune import Tune
-
-        return Tune(folder.path, run, target.gpu)
-
-    job = Job(probe=probe_for(set(run.settings)))
-    terminal, ending, is_unfinished = _campaign(folder, target, job, new_strategy, limits)
-    results = Results(folder)
-    try:
-        if results.recordings:
-            publish(results)
-            show_plan(terminal, results)
-    except (DvfsError, OSError) as error:
-        ending.faults.append(explain(error))
-    if results.no_plan and results.recordings and not ending.faults:
-        ending.faults.append(f"There is no policy. {results.no_plan}")
-    show_ending(terminal, ending)
-    if _can_go_on(results, is_unfinished):
-        terminal.line("Carry on with:")
-        terminal.command(["dvfs", run.command, "--resume", folder.shown])
-    if run.ecc:
-        ecc.next_step(terminal, results, target, ending.is_clean, limits.confirmed)
-    return ending.exit_status()
-
-
-def _can_go_on(results: Results, is_unfinished: bool) -> bool:
-    try:
-        _ = results.choice
-    except DvfsError as error:  # more launches do not cure a lock with no effect
-        return isinstance(error, TooLittleError)
-    return is_unfinished
+    lead = conduct.verify if folder.run.command == "verify" else conduct.search
+    return lead(folder, target, job, limits)
 
 
 def verify(
@@ -174,9 +114,7 @@ def verify(
     policy = read_policy(path)
     probe = probe_for(policy.schedule().settings() | {policy.best_single or DEFAULT})
     if policy.schedule().settings() == {DEFAULT}:
-        Terminal().say(
-            "The policy leaves every function at the default, so there is nothing to verify."
-        )
+        say("The policy leaves every function at the default, so there is nothing to verify.")
         return 0
     target = find_target(words, device, controls=True)
     goal = Goal(policy.objective, policy.max_slowdown, policy.host_power_w)
@@ -191,14 +129,6 @@ def verify(
         policy=policy.to_json(),
         marking=policy.marking,
     )
-    folder = ResultFolder.create(out, run)
+    folder = open_folder(out, run, target)
     job = Job(schedule=Schedule(), probe=probe, policy=str(path))
-    terminal, ending, _ = _campaign(folder, target, job, lambda: Verify(policy), limits)
-    results = Results(folder)
-    terminal.summary(results.summary)
-    publish(results)
-    if results.summary["verdict"] == "cannot tell yet":
-        terminal.line(f"More rounds narrow the intervals: --rounds {4 * rounds} halves them.")
-    terminal.line(f"Results: {folder.shown}")
-    show_ending(terminal, ending)
-    return ending.exit_status() or int(results.summary["verdict"] == "failed")
+    return _explore(folder, target, job, limits)

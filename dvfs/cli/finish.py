@@ -3,10 +3,12 @@
 import signal
 from pathlib import Path
 
+from dvfs.cluster.shared_folder import await_nodes
 from dvfs.errors import DvfsError
 from dvfs.report.terminal import Terminal
 from dvfs.results import Results
 from dvfs.search.launcher import Ending
+from dvfs.trace.folder import ResultFolder
 
 
 def publish(results: Results) -> None:
@@ -16,6 +18,15 @@ def publish(results: Results) -> None:
         from dvfs.search.study import rebuild_study
 
         rebuild_study(results.folder.path, results.variants, results.run)
+
+
+def finish_without_lead(launch: Path) -> None:
+    """For the lead's agent, when the launcher has ended the lead, as it does once a rank fails."""
+    await_nodes(launch, None)
+    results, terminal = Results(ResultFolder.open(launch.parent.parent)), Terminal()
+    publish(results)
+    terminal.summary(results.summary)
+    terminal.line(f"Results: {results.folder.shown}")
 
 
 def show_plan(terminal: Terminal, results: Results) -> None:

@@ -36,7 +36,7 @@ Out = Annotated[
 ]
 Device = Annotated[
     str | None,
-    option("GPU", "An index, UUID or PCI address, or sim:a100. [default: the application's]"),
+    option("GPU", "Indices, UUIDs or PCI addresses; all, cpu or sim:a100. [default: those in use]"),
 ]
 Force = Annotated[bool, Option("--force", help="Go ahead on a GPU that looks busy or locked.")]
 Objective = Annotated[str | None, option("NAME", "edp, ed2p or energy. [default: edp]")]
@@ -47,7 +47,7 @@ HostPower = Annotated[
     str | None, option("WATTS", "What the host draws for this GPU, counted as energy.")
 ]
 Scope = Annotated[
-    str | None, option("gpu|auto", "gpu counts the GPU's energy alone. [env: DVFS_SCOPE]")
+    str | None, option("gpu|node|auto", "auto counts the host on whole nodes. [env: DVFS_SCOPE]")
 ]
 Budget = Annotated[str | None, option("TIME", "Stop exploring after this long, such as 10m.")]
 MaxLaunches = Annotated[int, option("N", "Launch the application at most this often.", min=1)]
@@ -109,6 +109,9 @@ def doctor(device: Device = None, control: Control = None) -> None:
 def measure(
     app: App,
     arguments: AppArguments = None,
+    at: Annotated[
+        str | None, option("MHZ", "The core clock that was set from outside, as by Slurm.")
+    ] = None,
     function: Functions = None,
     nvtx: Nvtx = None,
     nvtx_depth: NvtxDepth = None,
@@ -117,10 +120,11 @@ def measure(
     out: Out = None,
 ) -> None:
     """Measure time and energy per function. It sets nothing."""
-    from dvfs.cli import once
+    from dvfs.cli import once, values
 
+    at_mhz = None if at is None else values.parse_clock(at)
     marking = Marking(tuple(function or ()), tuple(nvtx or ()), nvtx_depth, fold_numbers)
-    raise Exit(once.measure([app, *(arguments or [])], device, marking, out))
+    raise Exit(once.measure([app, *(arguments or [])], device, marking, at_mhz, out))
 
 
 def explore(
@@ -207,7 +211,13 @@ cli.command("tune", help="Find the policy with the fewest measurements, in one l
 
 @cli.command()
 def plan(
-    source: Annotated[Path, Argument(metavar="DIR|TABLE.csv", help="A result folder or a table.")],
+    sources: Annotated[
+        list[Path],
+        Argument(
+            metavar="DIR...|TABLE.csv",
+            help="A result folder, a table, or folders from `measure --at`.",
+        ),
+    ],
     objective: Objective = None,
     max_slowdown: MaxSlowdown = None,
     host_power: HostPower = None,
@@ -230,7 +240,7 @@ def plan(
         host_power=host_power,
         scope=scope,
     )
-    raise Exit(replan.plan(source, goal, None if switch_ms is None else switch_ms / 1e3, raw, out))
+    raise Exit(replan.plan(sources, goal, None if switch_ms is None else switch_ms / 1e3, raw, out))
 
 
 @cli.command()

@@ -4,20 +4,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from dvfs.agent.job import MEASURING, Job, probe_for
+from dvfs.cli.ranks import follow, is_follower, open_folder, own_placement, tell_faults
 from dvfs.cli.target import Target, find_target
 from dvfs.errors import DvfsError, say
 from dvfs.instrument.environment import application_environment
-from dvfs.link import Message
 from dvfs.marking import Marking
 from dvfs.policy import read_policy
 from dvfs.search.launcher import Ending, ProcessLauncher
 from dvfs.settings import DEFAULT, NO_REGION, Trial
-from dvfs.trace.folder import ResultFolder, Run, explain
+from dvfs.trace.folder import Run, explain
 
 
-def measure(words: list[str], device: str | None, marking: Marking, out: Path | None) -> int:
+def measure(
+    words: list[str], device: str | None, marking: Marking, at_mhz: int | None, out: Path | None
+) -> int:
     target = find_target(words, device, controls=False)
-    run = Run("measure", words, target.device, marking=marking)
+    if (
+        at_mhz
+        and target.gpu.core_mhz
+        and not target.gpu.core_mhz[0] <= at_mhz <= target.gpu.core_mhz[-1]
+    ):
+        target.gpu.require("core_mhz", at_mhz, "--at")
+    run = Run("measure", words, target.device, at_mhz=at_mhz, marking=marking)
     return _launch(target, run, out, Job(schedule=MEASURING), {}).exit_status()
 
 
@@ -36,18 +44,17 @@ def run_policy(
     return _launch(target, run, out, job, policy.params).status  # the job's result is what counts
 
 
-def _tell_faults(message: Message) -> None:
-    if "fault" in message:
-        say(f"{message['fault']} The application goes on at the default.")
-
-
 def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[str, str]) -> Ending:
-    variables = application_environment(run.marking, say)
-    folder = ResultFolder.create(out, run)
+    folder, trial = open_folder(out, run, target), Trial(job.schedule, run.command)
+    if is_follower(folder):
+        return Ending(follow(folder, target, job, params, trial))
     try:
-        trace = folder.new_launch(params, Trial(job.schedule, run.command))
+        variables = application_environment(run.marking, say)
+        trace = folder.new_launch(params, trial)
         job = replace(job, trace=str(trace), device=target.device)
-        ending = ProcessLauncher(target.words, variables)(job, params, _tell_faults)
+        ending = ProcessLauncher(target.words, variables, own_placement(target))(
+            job, params, tell_faults
+        )
     except DvfsError:
         folder.discard_if_unused()
         raise
@@ -66,6 +73,7 @@ def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[s
         finally:
             terminal.summary(results.summary)
         terminal.line(f"Results: {folder.shown}")
+        ending.faults += filter(None, [results.wrong_clock])
     except (DvfsError, OSError) as error:
         ending.faults.append(explain(error))
     show_ending(terminal, ending)

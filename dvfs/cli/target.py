@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from dvfs.agent.node import named_gpus
 from dvfs.cli.application import find_app
+from dvfs.devices.absent import NO_GPU, NoGpu
 from dvfs.devices.base import GpuInfo, NoGpuError
-from dvfs.devices.select import visible_gpus
+from dvfs.devices.host import find_host
 from dvfs.errors import DvfsError, say
 from dvfs.guardian.client import refuse_if_uncontrollable
 from dvfs.simulator.card import Card
@@ -18,6 +20,7 @@ class Target:
     words: list[str]  # what to execute
     device: str | None
     gpu: GpuInfo
+    directory: str | None = None  # to run in, if not here
 
 
 def find_target(words: list[str], device: str | None, controls: bool) -> Target:
@@ -25,19 +28,25 @@ def find_target(words: list[str], device: str | None, controls: bool) -> Target:
     words = [*command, *words[1:]]
     if not (device or "").startswith("sim"):
         try:
-            gpu, *others = visible_gpus(device)
+            gpu = named_gpus(device)[0]
         except NoGpuError as error:
+            host = find_host()
+            if not (device or is_bundled or controls) and host.sensors:
+                return Target(words, NO_GPU, NoGpu().info)
             if not is_bundled or device:
+                remedies = list(dict.fromkeys(host.unreadable.values())) * (not controls)
+                alone = " --device cpu measures without one." * (not controls)
                 raise DvfsError(
-                    f"{error} To try dvfs on a simulated one, add --device sim:a100."
+                    " ".join([str(error), *remedies])
+                    + f"{alone} To try dvfs on a simulated one, add --device sim:a100."
                 ) from None
             say("No GPU found, so this runs on a SIMULATED A100.")
             device = "sim:a100"
         else:
+            if controls and device == NO_GPU:
+                raise DvfsError("dvfs sets the clocks of GPUs only. Leave out --device cpu.")
             if controls:
                 refuse_if_uncontrollable(gpu)
-            elif not others and gpu.compute_pids():
-                say("The GPU is busy with another job, whose energy will be counted too.")
             return Target(words, device, gpu.info)
     assert device is not None
     if is_bundled and "scale=" not in device:

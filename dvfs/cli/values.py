@@ -42,6 +42,16 @@ def parse_axis(text: str, axis: str) -> Wanted:
     )
 
 
+def parse_clock(text: str) -> int:
+    try:
+        number, unit = _split(text)
+        if (mhz := round(number * CLOCK_UNITS[unit])) >= 10:
+            return mhz
+    except KeyError:
+        pass
+    raise DvfsError(f"Cannot read --at {text!r}. Write one core clock, such as 1200 or 1.2GHz.")
+
+
 def parse_slowdown(text: str) -> float:
     try:
         number, unit = _split(text.replace(",", "."))
@@ -105,12 +115,17 @@ def parse_goal(
     if host_power is not None:
         try:
             number, unit = _split(host_power)
-            goal = replace(goal, host_power_w=number * POWER_UNITS[unit])
+            goal = replace(goal, host_power_w=number * POWER_UNITS[unit], host_parts="")
         except KeyError:
             raise DvfsError(
                 f"Cannot read --host-power {host_power!r}. Write watts, such as 150."
             ) from None
-    scope = (scope or os.environ.get("DVFS_SCOPE") or "auto").lower()
-    if scope not in ("auto", "gpu"):
-        raise DvfsError(f"There is no scope {scope!r} (--scope or DVFS_SCOPE). Choose gpu or auto.")
-    return replace(goal, host_power_w=0.0) if scope == "gpu" else goal
+    is_asked = bool(scope or os.environ.get("DVFS_SCOPE"))
+    scope = (scope or os.environ.get("DVFS_SCOPE") or earlier.counts).lower()
+    if scope not in ("auto", "gpu", "node"):
+        raise DvfsError(
+            f"There is no scope {scope!r} (--scope or DVFS_SCOPE). Choose gpu, node or auto."
+        )
+    if scope == "gpu" and (host_power is None or is_asked):
+        return replace(goal, counts=scope, host_power_w=0.0, host_parts="")
+    return replace(goal, counts="auto" if scope == "gpu" else scope)

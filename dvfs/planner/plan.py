@@ -42,6 +42,7 @@ class Plan:
     goal: Goal
     default: Outcome
     single: Outcome  # the best with one setting throughout
+    single_clock: Outcome  # and with no power limit, which Slurm cannot set
     best: Outcome
     reason: str  # "per-function", "single", "short" (and so single) or "default"
     front: list[Outcome]
@@ -116,6 +117,10 @@ def make_plan(costs: Costs, goal: Goal) -> Plan:
     everywhere = np.flatnonzero(np.isfinite(costs.totals[0]).all(axis=0))[::-1]
     singles = _Pool(costs, np.repeat(np.append(baseline, everywhere)[:, None], functions, axis=1))
     default, single = singles.outcome(0), singles.outcome(singles.best(goal))
+    rows = [
+        n == baseline or not costs.curves.settings[n].power_limit_w for n in singles.schedules[:, 0]
+    ]
+    clocks = _Pool(costs, singles.schedules[rows])
 
     price_w = price_of_time(costs, goal, np.arange(functions))
     prices_w = np.append(
@@ -160,4 +165,15 @@ def make_plan(costs: Costs, goal: Goal) -> Plan:
         too_short = best_group.max() == 0 and functions - len(costs.order.gaps) > 1
         best, reason = single, "short" if too_short else "single"
     price_w = price_of_time(costs, goal, best_group)
-    return Plan(costs, goal, default, single, best, reason, front, best_group, price_w)
+    return Plan(
+        costs,
+        goal,
+        default,
+        single,
+        clocks.outcome(clocks.best(goal)),
+        best,
+        reason,
+        front,
+        best_group,
+        price_w,
+    )

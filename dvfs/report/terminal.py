@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dvfs.goal import Goal
-from dvfs.report import tables
+from dvfs.report import job, tables
 from dvfs.report.tables import Summary
 from dvfs.report.text import printable, quantity, shell_word
 
@@ -89,7 +89,8 @@ class Terminal:
                 overflow="fold",
                 no_wrap=index >= left,
             )
-        rows = list(rows)
+        if not (rows := list(rows)):
+            return
         for row in rows[:MAX_ROWS]:
             table.add_row(*(Text(printable(cell)) for cell in row))
         self.console.print()
@@ -101,13 +102,22 @@ class Terminal:
         self.close_bar()
         self.line()
         self.line(_heading(summary), "bold")
+        if counts := job.job_line(summary):
+            self.line(counts)
         if "policy" in summary:
             self._plan(summary)
         elif "verdict" in summary:
             self._verdict(summary)
         elif "functions" in summary:
             self._profile(summary)
+        if "time_s" in summary:
+            for table in (job.parts_table(summary), job.gpus_table(summary)):
+                self.table(*table)
+        if "job" in summary:
+            self.table(*job.imbalance_table(summary))
         self.line()
+        if srun := job.srun_line(summary):
+            self.console.print(Text(srun.replace(" (", "\n  (")), soft_wrap=True)
         for note in summary["notes"]:
             self.line(f"- {note}", indent="  ", cut=True)
 

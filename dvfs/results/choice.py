@@ -116,11 +116,12 @@ class Choice:
         )
         if exploration is None:
             return policy
-        launch = exploration.typical.launch
+        launch, peers = exploration.typical.launch, exploration.typical.peers
         return replace(
             policy,
             device=launch.gpu.name,
             ecc=launch.gpu.ecc,
+            ranks=peers.ranks if peers else len(launch.ranks),
             params=launch.record.params,
             switch=exploration.timing,
         )

@@ -7,8 +7,13 @@ import pandas as pd
 from dvfs.attribution.recording import Recording
 from dvfs.policy import Policy
 from dvfs.settings import NO_REGION, OTHER
+from dvfs.trace.reader import Notes
 
 MAX_LISTED = 6
+NO_ENERGY = (
+    "The energy is unknown: neither the counter nor the power reading moved three times. "
+    "Run for longer; `dvfs doctor` shows what the sensors do."
+)
 NOTICES = {
     "captured": "Some regions ran while a graph was captured or compiled, and were left out. "
     "Mark the call that replays the graph instead.",
@@ -37,7 +42,7 @@ NOTICES = {
     "in /dev/shm.",
     "other-version": "The application imports another version of dvfs, and was not recorded. "
     "Install the same one.",
-    "several-gpus": "The application uses several GPUs, and only the first was measured and set.",
+    "simulated-rank": "The simulator has one GPU, and follows rank 0 alone.",
 }
 
 
@@ -47,29 +52,44 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(names[:MAX_LISTED]) + more
 
 
+def about_recording(recording: Recording) -> Iterator[str]:
+    launch, meter = recording.launch, recording.meter
+    yield from (NOTICES[notice] for notice in sorted(launch.notices) if notice in NOTICES)
+    if launch.dropped_events:
+        yield (
+            f"{launch.dropped_events:,} events came too fast and were dropped, so some calls "
+            "are not counted. Mark a longer stretch of work."
+        )
+    if launch.was_busy:
+        yield "The GPU was busy with another job, whose energy is counted too."
+    in_use = {each for each, notes in launch.node.gpu_notes.items() if _is_used(notes)}
+    if {note["unclaimed"] for note in launch.noted("unclaimed")} - in_use:
+        yield (
+            "Other GPUs became busy, and it is not known with whose work, so they are not counted. "
+            "If they are the application's, name them all, as in --device 0,1 or --device all."
+        )
+    if not recording.has_gpu:
+        return
+    if meter is None:
+        yield NO_ENERGY
+    elif meter.source != "counter":
+        yield "The energy counter is missing or frozen, so energy comes from power readings."
+    elif meter.coverage < 0.9:
+        yield (
+            f"The energy counter was read and working for {meter.coverage:.0%} of the time only: "
+            "it froze, was reset, or its GPU was chosen late. Power comes from that part."
+        )
+
+
+def _is_used(notes: Notes) -> bool:
+    return bool(notes("ranks") and notes("ranks")[-1]["ranks"])
+
+
 def about_recordings(recordings: list[Recording]) -> Iterator[str]:
     for recording in recordings:
-        launch, meter = recording.launch, recording.meter
-        yield from (NOTICES[notice] for notice in sorted(launch.notices) if notice in NOTICES)
-        if launch.dropped_events:
-            yield (
-                f"{launch.dropped_events:,} events came too fast and were dropped, so some calls "
-                "are not counted. Mark a longer stretch of work."
-            )
-        if meter is None:
-            if any(each.meter for each in recordings):
-                continue
-            yield (
-                "The energy is unknown: neither the counter nor the power reading moved three "
-                "times. Run for longer; `dvfs doctor` shows what the sensors do."
-            )
-        elif meter.source != "counter":
-            yield "The energy counter is missing or frozen, so energy comes from power readings."
-        elif meter.coverage < 0.9:
-            yield (
-                f"The energy counter froze or was reset, and worked for {meter.coverage:.0%} of "
-                "the time. Each function's power comes from that part."
-            )
+        for remark in about_recording(recording):
+            if remark != NO_ENERGY or not any(each.meter for each in recordings):
+                yield remark
     if recordings and all(len(recording.timeline.names) == 1 for recording in recordings):
         yield (
             "The application has no regions, so it counts as one function. Mark its functions "
@@ -119,6 +139,9 @@ def about_policy(policy: Policy, recording: Recording, profile: pd.DataFrame) ->
                 f"Calls are far longer or shorter than the policy was made for: "
                 f"{shortest_s / expected_s:.2g}× in all. Tune it again at this size."
             )
+    ranks = recording.peers.ranks if recording.peers else len(recording.launch.ranks)
+    if policy.device and ranks != policy.ranks:
+        yield f"The policy was made for {policy.ranks} rank(s), and this run has {ranks}."
     ecc = recording.launch.gpu.ecc
     if None not in (policy.ecc, ecc) and policy.ecc != ecc:
         yield f"The policy was made with ECC {'on' if policy.ecc else 'off'}, unlike this run."

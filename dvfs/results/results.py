@@ -11,22 +11,24 @@ import numpy as np
 import pandas as pd
 
 from dvfs.attribution.exploration import TooLittleError
-from dvfs.attribution.profile import LaunchProfile, profile_launch
-from dvfs.attribution.recording import Recording
 from dvfs.attribution.windows import measure_windows
+from dvfs.cluster.launches import read_launches, with_host
+from dvfs.cluster.merge import Merged
 from dvfs.errors import DvfsError
 from dvfs.planner.plan import Outcome
 from dvfs.policy import Policy
 from dvfs.results.choice import Choice, figures
+from dvfs.results.job import job_tables
 from dvfs.results.variants import Variant, best_variant, split_variants, with_common_limit
+from dvfs.settings import NO_REGION
 from dvfs.tables.files import read_table, write_table
 from dvfs.trace.folder import ResultFolder, write_whole
-from dvfs.trace.reader import read_launches
 
 if TYPE_CHECKING:
     import optuna
 
 TABLE_FILE = "profile.csv"
+CLOCK_TOLERANCE = 0.01  # a driver takes the nearest clock that it supports
 
 
 def load(path: str | os.PathLike[str]) -> "Results":
@@ -35,10 +37,13 @@ def load(path: str | os.PathLike[str]) -> "Results":
 
 
 class Results:
-    def __init__(self, folder: ResultFolder) -> None:
+    def __init__(self, folder: ResultFolder, only_node: str | None = None) -> None:
         self.folder, self.run = folder, folder.run
-        self.recordings = [Recording(launch) for launch in read_launches(folder)]
+        self.launches = [] if self.run.table else read_launches(folder, only_node)
+        self.recordings = [launch.recording for launch in self.launches]
         self.explores = bool(self.run.settings)
+        if self.explores:
+            self.run = replace(self.run, goal=with_host(self.run.goal, self.launches))
 
     def __repr__(self) -> str:
         return f"<dvfs results of {self.run.command} in {self.folder.shown}>"
@@ -82,20 +87,42 @@ class Results:
         return None
 
     @cached_property
-    def whole(self) -> LaunchProfile:
-        """The first launch, taken as one measurement."""
-        if not self.recordings:
+    def job(self) -> Merged:
+        """The longest launch, taken as one measurement on all of its GPUs and nodes."""
+        if not self.launches:
             raise DvfsError(f"{self.folder.shown} holds no launch of an application.")
-        recording = self.recordings[0]
-        return profile_launch(recording, recording.launch.record.trial.schedule)
+        return max(self.launches, key=lambda launch: launch.recording.duration_s).merged
 
     @property
     def total_time_s(self) -> float:
-        return self.whole.time_s
+        return self.job.time_s
 
     @property
     def total_energy_j(self) -> float | None:
-        return self.whole.energy_j
+        return self.job.energy_j
+
+    @cached_property
+    def achieved_mhz(self) -> int | None:
+        """The core clock that the application's work saw for longest."""
+        table = self.job.profile.dropna(subset="achieved_core_mhz")
+        marked = table[table["function"] != NO_REGION]
+        table = marked if len(marked) else table
+        spent_s = (table["time_s"] * table["calls"]).groupby(table["achieved_core_mhz"]).sum()
+        return int(spent_s.index[spent_s.argmax()]) if len(spent_s) else None
+
+    @cached_property
+    def wrong_clock(self) -> str | None:
+        """Why `--at` does not hold. A clock that power or heat holds below it is normal."""
+        asked_mhz = self.run.at_mhz
+        if asked_mhz is None or (achieved_mhz := self.achieved_mhz) is None:
+            return None
+        is_held_down = achieved_mhz < asked_mhz and self.job.profile["throttled"].any()
+        if abs(achieved_mhz / asked_mhz - 1) <= CLOCK_TOLERANCE or is_held_down:
+            return None
+        return (
+            f"--at says {asked_mhz} MHz, and the GPU ran at {achieved_mhz} MHz, so the rows are "
+            f"not labelled with it. Set the clock first, as with srun --gpu-freq={asked_mhz}."
+        )
 
     @cached_property
     def profile(self) -> pd.DataFrame:
@@ -108,9 +135,11 @@ class Results:
             except TooLittleError:
                 pass
         if self.explores or self.run.command == "verify":
-            unswitched = self.recordings and len(self.recordings[0].in_force.settings) == 1
-            return self.whole.table if unswitched else self.whole.table.iloc[:0]
-        return self.whole.table
+            unswitched = all(len(each.in_force.settings) == 1 for each in self.recordings)
+            return self.job.profile if unswitched else self.job.profile.iloc[:0]
+        if self.run.at_mhz and not self.wrong_clock:
+            return self.job.profile.assign(core_mhz=self.run.at_mhz)
+        return self.job.profile
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -143,6 +172,8 @@ class Results:
 
     def policy_of(self, outcome: Outcome) -> Policy:
         policy = self.choice.policy(outcome)
+        if self.run.made_on:
+            policy = replace(policy, device=self.run.made_on[0], ranks=self.run.made_on[1])
         return replace(policy, simulated=self.simulated, marking=self.run.marking)
 
     def policy_at(self, row: int) -> Policy:
@@ -182,6 +213,8 @@ class Results:
         path = self.folder.path
         if not self.run.table:
             write_table(self.profile, path / TABLE_FILE, self.simulated)
+        for name, table in job_tables(self.job).items() if self.launches else ():
+            write_table(table, path / name, self.simulated)
         if self.no_plan is None:
             write_whole(path / "policy.json", self.policy.to_text())
         text = json.dumps(self.summary, indent=2, ensure_ascii=False, allow_nan=False)

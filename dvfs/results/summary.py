@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 
 from dvfs.attribution.clocks import switch_timing
+from dvfs.attribution.host import PART_NAMES
 from dvfs.attribution.profile import Z95
 from dvfs.devices.base import Channel
 from dvfs.planner.plan import Outcome
 from dvfs.policy import policy_from_json
 from dvfs.results import notes
 from dvfs.results.choice import Choice, figures
+from dvfs.results.job import about_job, about_peers, job_summary
 from dvfs.results.results import Results
 from dvfs.results.variants import Variant, reference
 from dvfs.results.verdict import compare_arms, judge
-from dvfs.settings import NO_REGION
+from dvfs.settings import NO_REGION, Setting
 from dvfs.trace.folder import FORMAT
 
-MAX_FUNCTIONS = 1000
+MAX_FUNCTIONS, MAX_REMARKS = 1000, 40
 
 
 def summarise(results: Results) -> dict[str, Any]:
@@ -36,7 +38,12 @@ def summarise(results: Results) -> dict[str, Any]:
     remarks = [*notes.about_recordings(recordings)]
     if recordings:
         summary["conditions"] = _conditions(results)
+        summary["job"] = job_summary(job := results.job)
+        remarks = [*about_job(job, run.goal if results.explores else None), *remarks]
+        remarks += [each for digest in job.digests for each in digest["remarks"]][:MAX_REMARKS]
         remarks += notes.about_profile(results.profile)
+        if not job.has_gpus:
+            summary["scope"] = " + ".join(PART_NAMES[part] for part in job.host_parts) or "none"
     if results.explores or run.table:
         summary["goal"] = asdict(run.goal)
         summary["no_plan"] = results.no_plan
@@ -52,10 +59,19 @@ def summarise(results: Results) -> dict[str, Any]:
         verdict, reason = judge(measured.get("policy"), policy)
         summary |= {"measured": measured, "predicted": policy.predicted}
         summary |= {"verdict": verdict, "verdict_reason": reason}
+        if policy.best_single and "single" in measured:
+            summary["srun"] = _srun(policy.best_single, measured["single"])
     elif recordings:
         summary |= {"time_s": results.total_time_s, "energy_j": results.total_energy_j}
         rows = results.profile.head(MAX_FUNCTIONS).to_json(orient="records", double_precision=15)
         summary["functions"] = json.loads(rows)
+        if run.at_mhz:
+            summary["at"] = {"core_mhz": run.at_mhz, "achieved_mhz": results.achieved_mhz}
+            summary["at"]["holds"] = (
+                None if results.achieved_mhz is None else not results.wrong_clock
+            )
+            if results.achieved_mhz is None:
+                remarks.append("The GPU does not report its clock, so --at is not checked.")
         if run.policy and not recordings[0].launch.faults:
             remarks += notes.about_policy(
                 policy_from_json(run.policy), recordings[0], results.profile
@@ -89,6 +105,15 @@ def _conditions(results: Results) -> dict[str, Any]:
     }
 
 
+def _srun(setting: Setting, changes: dict[str, Any]) -> dict[str, Any] | None:
+    """One clock for the whole job step, which needs no permission of dvfs's own."""
+    clocks = [f"{setting.core_mhz}"] * bool(setting.core_mhz)
+    clocks += [f"memory={setting.mem_mhz}"] * bool(setting.mem_mhz)
+    if not clocks or setting.power_limit_w:
+        return None
+    return {"option": f"--gpu-freq={','.join(clocks)}"} | changes
+
+
 def _totals(outcome: Outcome) -> dict[str, Any]:
     return {"time_s": outcome.time_s, "energy_j": outcome.energy_j} | figures(outcome)
 
@@ -119,6 +144,9 @@ def _plan(choice: Choice) -> dict[str, Any]:
         "default": {"setting": choice.setting(plan.default)._asdict()} | _totals(plan.default),
         "best_single": {"setting": choice.setting(plan.single)._asdict()} | _totals(plan.single),
         "policy": _totals(plan.best),
+        "srun": None
+        if plan.single_clock.schedule == plan.default.schedule
+        else _srun(choice.setting(plan.single_clock), figures(plan.single_clock)),
         "front_points": len(plan.front),
         "functions": functions,
     }
@@ -133,7 +161,7 @@ def _about_plan(results: Results) -> Iterator[str]:
             f"The policy is one setting: the time in {NO_REGION} depends on the setting, and a "
             "table does not say which function comes before it. Plan from the result folder."
         )
-    elif plan.reason == "short":
+    elif plan.reason == "short" and exploration and len(exploration.typical.launch.ranks) == 1:
         yield (
             f"The policy is one setting: a switch needs {plan.costs.order.hold_s * 1e3:.0f} ms, "
             "and the functions are too short for that, or run at the same time."
@@ -149,6 +177,7 @@ def _about_plan(results: Results) -> Iterator[str]:
         if results.run.switch_s is None and plan.reason == "per-function":
             yield "Switching counts as free, so this saving is a bound. --switch-ms charges for it."
         return
+    yield from about_peers(exploration.typical)
     untuned_s, untuned_j = results.variant.untuned
     if (share := untuned_s / (untuned_s + plan.default.time_s)) > 0.05:
         saving = (plan.default.energy_j - plan.best.energy_j) / (plan.default.energy_j + untuned_j)

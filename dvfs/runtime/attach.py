@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent
+from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import MEASURING, Job, probe_for
+from dvfs.cluster.placement import Placement, placement_in
 from dvfs.errors import DvfsError
 from dvfs.policy import read_policy
 from dvfs.runtime import regions
@@ -40,9 +41,9 @@ def _is_attached() -> bool:
     return regions.session is not None and Path(regions.session).is_dir()
 
 
-def _attach(job: Job) -> None:
+def _attach(job: Job, placement: Placement | None = None) -> None:
     global _agent
-    _agent = Agent(job)
+    _agent = open_agent(job, placement)
     os.environ[SESSION_VARIABLE] = _agent.session  # child processes join in
     regions.listen(_agent.session)
 
@@ -53,15 +54,16 @@ def _detach() -> None:
     if agent:
         regions.listen(None)
         os.environ.pop(SESSION_VARIABLE, None)
-        agent.link.send(ended=True)
-        messages = list(iter(agent.receive, None))
-        agent.close()
-        if not any("finished" in message for message in messages):
+        agent.application_ended(0)
+        while agent.receive():
+            pass
+        if not agent.has_finished:
             _warn_once(ENDED_FROM_OUTSIDE)
             try:
-                agent.recover()
+                agent.let_go()
             except DvfsError as error:
                 _warn_once(str(error))
+        agent.close()
 
 
 def _disown() -> None:
@@ -106,8 +108,10 @@ def _load_policy(path: Path, device: str | None) -> bool:
         _warn_once("load_policy is ignored, because dvfs is already attached to this process.")
         return False
     schedule, in_use = read_policy(path).schedule(), _device_in_use()
+    # Ranks share an agent, since they may share a GPU. Each simulates a GPU of its own.
+    placement = None if (device or "").startswith("sim:") else placement_in(os.environ)
     job = Job(
-        device=device or in_use,
+        device=device or (None if placement else in_use),
         schedule=schedule,
         whole_launch=NO_REGION in schedule.functions,
         probe=probe_for(schedule.settings()),
@@ -115,7 +119,7 @@ def _load_policy(path: Path, device: str | None) -> bool:
         attached=True,
         own_processes=int(in_use is not None or _has_cuda_loaded()),
     )
-    _attach(job)
+    _attach(job, placement)
     _applies_policy = True
     return True
 

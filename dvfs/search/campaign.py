@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 from dvfs.agent.job import Job
-from dvfs.attribution.recording import Recording
+from dvfs.cluster.launches import JobLaunch, read_launches, with_host
 from dvfs.link import Message
 from dvfs.search.launcher import Ending, Launcher
 from dvfs.search.strategy import Progress, Strategy
 from dvfs.settings import Trial
-from dvfs.trace.folder import ResultFolder
-from dvfs.trace.reader import read_launches
+from dvfs.trace.folder import ResultFolder, launch_number
 
 BATCH = 3
 
@@ -29,12 +29,13 @@ class Campaign:
     launcher: Launcher
     job: Job  # what all launches have in common
     new_strategy: Callable[[], Strategy]
-    publish: Callable[[], None]  # write the results so far
+    publish: Callable[[str], None]  # write the results so far, from what this node has seen
     display: Display
     max_launches: int  # for each variant
     budget_s: float | None = None  # of exploring, for each variant
     ecc: bool | None = None  # the mode that the GPU is in
     is_unfinished: bool = False
+    launch: Path | None = None  # that other ranks have joined, and so the one and only
 
     def run(self) -> Ending:
         params, worst = self.folder.run.params, Ending()
@@ -54,29 +55,34 @@ class _Search:
     def __init__(self, campaign: Campaign, params: dict[str, str]) -> None:
         self.campaign, self.params, self.strategy = campaign, params, campaign.new_strategy()
         self.sent: list[Trial] = []  # in the present launch
-        self.earlier = self._recordings()
+        self.earlier = self._launches()
+        self.path: Path | None = None  # of the present launch
         self.resumed_windows = self.done = len(self._progress().windows)
         self.total: int | None = None
         self.is_done = False
 
-    def _recordings(self) -> list[Recording]:
+    def _launches(self) -> list[JobLaunch]:
         folder = self.campaign.folder
         return [
-            Recording(launch)
-            for launch in read_launches(folder)
-            if launch.record.params == self.params
-            and (launch.gpu.ecc == self.campaign.ecc or not folder.run.ecc)
+            each
+            for each in read_launches(folder, without=self.campaign.launch)
+            if each.recording.launch.record.params == self.params
+            and (each.recording.launch.gpu.ecc == self.campaign.ecc or not folder.run.ecc)
         ]
 
-    def _progress(self) -> Progress:
-        recordings = self.earlier + self._recordings()[len(self.earlier) :]
-        measured = {
-            w.trial.number for r in recordings[len(self.earlier) :] for w in r.launch.windows
-        }
+    def _progress(self, node: str | None = None) -> Progress:
+        """`node` is the folder in which the agent is recording the present launch."""
+        live = [JobLaunch(self.path, node)] if self.path and node else []
+        live = [each for each in live if each.nodes]
+        launches, run = self.earlier + live, self.campaign.folder.run
+        measured = {window.trial.number for each in live for window in each.trials_measured()}
         pending = [trial for trial in self.sent if trial.number not in measured]
+        recordings = [each.recording for each in launches]
+        windows = [window for each in launches for window in each.trials_measured()]
         # The application may choose a GPU whose mode is not that of the first.
         ecc = recordings[-1].launch.gpu.ecc if recordings else self.campaign.ecc
-        return Progress(self.campaign.folder.run, self.params, ecc, recordings, pending)
+        run = replace(run, goal=with_host(run.goal, launches))
+        return Progress(run, self.params, ecc, recordings, windows, pending)
 
     def _affordable(self, progress: Progress) -> int:
         budget_s = self.campaign.budget_s
@@ -96,6 +102,8 @@ class _Search:
 
     def run(self) -> Ending:
         campaign, ending = self.campaign, Ending()
+        if campaign.launch:
+            return self._launch(None)
         for launch in range(campaign.max_launches + 1):
             progress = self._progress()
             tuned = self.strategy.launches_once and not progress.takes_launches
@@ -132,18 +140,21 @@ class _Search:
     def _launch(self, whole: Trial | None) -> Ending:
         campaign, folder = self.campaign, self.campaign.folder
         trial = whole or Trial(campaign.job.schedule, "default", number=self.done)
-        trace = folder.new_launch(self.params, trial)
+        trace = self.path = folder.new_launch(self.params, trial)
         job = replace(
             campaign.job,
             trace=str(trace),
-            launch=int(trace.name),
+            launch=launch_number(trace),
             schedule=trial.schedule,
             explores=whole is None,
             whole_launch=whole is not None,
         )
         ending = campaign.launcher(job, self.params, self._listen)
         folder.end_launch(ending.exit_status())
-        self.sent, self.earlier = [], self._recordings()
+        if campaign.launch:
+            campaign.is_unfinished |= not self.is_done and self.total is not None
+            return ending
+        self.sent, self.earlier = [], self._launches()
         self.done = len(self._progress().windows)
         campaign.display.advance(self.done, self.total)
         return ending
@@ -157,7 +168,7 @@ class _Search:
             display.advance(self.done, self.total)
         if "need" not in message:
             return None
-        progress = self._progress()
+        progress = self._progress(message["need"])
         trials = self._propose(progress, BATCH)
         self.sent += trials
         if trials or progress.pending:
@@ -166,7 +177,7 @@ class _Search:
         has_budget = self._affordable(progress) > 0
         self.campaign.is_unfinished |= not has_budget and self.total is not None
         schedule, known = self.strategy.resting(progress)
-        self.campaign.publish()
+        self.campaign.publish(message["need"])
         display.say(
             f"{'Done exploring' if has_budget else 'The budget is spent'} after {self.done} "
             f"trials. The results are in {self.campaign.folder.shown}, and the application runs on"

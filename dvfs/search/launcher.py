@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent
+from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import Job
+from dvfs.cluster.placement import Placement
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.runtime.layout import SESSION_VARIABLE
@@ -58,10 +59,11 @@ def with_params(words: list[str], params: dict[str, str]) -> list[str]:
 class ProcessLauncher:
     words: list[str]
     variables: dict[str, str]  # added to the environment
+    placement: Placement | None = None  # if every rank runs this command
     directory: str | None = None
 
     def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
-        agent, ending = Agent(job), Ending()
+        agent, ending = open_agent(job, self.placement), Ending()
         try:
             try:
                 app = subprocess.Popen(
@@ -72,14 +74,14 @@ class ProcessLauncher:
                 )
             except OSError as error:
                 agent.close()
-                if job.trace:  # of a launch that never was
+                if job.trace and not self.placement:  # of a launch that never was
                     shutil.rmtree(job.trace, ignore_errors=True)
                 raise DvfsError(
                     f"Cannot start {self.words[0]}: {error.strerror}. "
                     "--app takes a Python file, a program, or a script with a #! line."
                 ) from None
             handlers = _forward_signals(app, agent, ending)
-            waiter = threading.Thread(target=_report_end, args=(app, agent))
+            waiter = threading.Thread(target=_report_end, args=(app, agent, bool(self.placement)))
             waiter.start()
             try:
                 _converse(agent, listen, ending)
@@ -88,15 +90,23 @@ class ProcessLauncher:
                 waiter.join()
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
-            ending.status = app.returncode if app.returncode >= 0 else 128 - app.returncode
+            ending.status = _status(app)
         finally:
             agent.close()
         return ending
 
 
-def _report_end(app: subprocess.Popen[bytes], agent: Agent) -> None:
+def _status(app: subprocess.Popen[bytes]) -> int:
+    return app.returncode if app.returncode >= 0 else 128 - app.returncode
+
+
+def _report_end(app: subprocess.Popen[bytes], agent: Agent, is_rank: bool) -> None:
     app.wait()
-    agent.link.send(ended=True)
+    agent.application_ended(_status(app))
+    # MPICH ends a job when a rank leaves without MPI_Finalize, and sees that by this descriptor.
+    if is_rank and not app.returncode and os.environ.get("PMI_FD", "").isdecimal():
+        with suppress(OSError):
+            os.close(int(os.environ.pop("PMI_FD")))
 
 
 def _forward_signals(app: subprocess.Popen[bytes], agent: Agent, ending: Ending) -> dict[int, Any]:
@@ -120,8 +130,6 @@ def _is_in_foreground() -> bool:
 
 def _converse(agent: Agent, listen: Listener, ending: Ending) -> None:
     while message := agent.receive():
-        if "finished" in message:
-            return
         if fault := message.get("fault") or message.get("refused") or message.get("unrestored"):
             ending.faults.append(fault)
         try:
@@ -134,13 +142,12 @@ def _converse(agent: Agent, listen: Listener, ending: Ending) -> None:
             with suppress(OSError):  # now, since the application may run on for hours
                 listen({"fault": ending.faults[-1]})
             listen = lambda message: {"trials": []} if "need" in message else None  # noqa: E731
-    ending.faults.append(ENDED_FROM_OUTSIDE)
+    if not agent.has_finished:
+        ending.faults.append(ENDED_FROM_OUTSIDE)
 
 
 def _restore(agent: Agent, ending: Ending) -> None:
-    agent.restore_now()
-    agent.link.hang_up()
     try:
-        agent.recover()
+        agent.let_go()
     except DvfsError as error:
         ending.faults.append(str(error))

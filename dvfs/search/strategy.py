@@ -24,11 +24,8 @@ class Progress:
     params: dict[str, str]
     ecc: bool | None
     recordings: list[Recording]
+    windows: list[Window]  # the trials that have been measured
     pending: list[Trial]  # sent to the agent, and not yet measured
-
-    @cached_property
-    def windows(self) -> list[Window]:
-        return [window for recording in self.recordings for window in recording.launch.windows]
 
     @property
     def trials(self) -> list[Trial]:

@@ -74,9 +74,10 @@ class Tune:
             for trial in finished_trials(progress.variant)
         }
         if self.study is None:
+            has_variants = progress.run.params or progress.run.ecc
             others = [
                 each
-                for each in load(self.folder).variants
+                for each in (load(self.folder).variants if has_variants else ())
                 if (each.params, each.ecc) != (progress.params, progress.ecc)
             ]
             self.study = rebuild_study(self.folder, others, progress.run, self.sampler)

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dvfs.agent.feed import EVENT, Feed, News
+from dvfs.cluster.placement import Variables, placement_in
+from dvfs.devices.host.base import Host
 from dvfs.runtime.layout import BYTES, ENTER, FLOPS, KIND_MASK, PLACE_SHIFT, WAITED
 from dvfs.settings import Setting
 from dvfs.simulator.card import Card, Work
@@ -27,13 +29,17 @@ class Event(NamedTuple):
 
 
 class SimulatedNode:
-    gpu_is_certain = True
+    """It has one GPU, and follows one rank."""
+
+    installed, named = 1, True
 
     def __init__(self, card: Card, source: Feed, launch: int, began_ns: int | None = None) -> None:
         self.source = source
         self.rng = random.Random(f"{card.seed} {launch} agent")
         self.gpu = SimulatedGpu(card, random.Random(f"{card.seed} {launch} card"))
-        self.feed = self
+        self.feed, self.gpus, self.visible, self.host = self, [self.gpu], [0], Host()
+        self.busy: set[int] = set()
+        self.other_ranks: set[int] = set()  # their lanes
         self.ended_ns: int | None = None
         self.source_ended_ns: int | None = None
         self.last = Event(time.monotonic_ns() if began_ns is None else began_ns, -1, 0, None)
@@ -63,8 +69,17 @@ class SimulatedNode:
     def _fetch(self) -> None:
         self.fetch_at_s = time.monotonic() + FETCH_EVERY_S
         news, events = self.source.poll(), []
-        self.news.notes += (note for note in news.notes if "gpus" not in note)
+        for note in news.notes:
+            if "env" in note and (placement := placement_in(note["env"])):
+                self.news.notes.append({"notice": "simulated-rank"})
+                note["env"] = {}
+                if not placement.is_lead:
+                    self.other_ranks.add(note["lane"])
+            if "gpus" not in note and note.get("lane") not in self.other_ranks:
+                self.news.notes.append(note)
         for lane, records in news.events:
+            if lane in self.other_ranks:
+                continue
             for word, code in EVENT.iter_unpack(records):
                 if code in (FLOPS, BYTES):
                     (amount,) = struct.unpack("<d", word.to_bytes(8, "little"))
@@ -118,10 +133,16 @@ class SimulatedNode:
     def application_ended(self) -> None:
         self.source_ended_ns = time.monotonic_ns()
 
-    def follow(self, address: str) -> bool:
-        return False
+    def shown_to(self, env: Variables) -> tuple[list[int], bool]:
+        return self.visible, True
 
-    def take_control(self, probe: Setting) -> SimulatedGpu:
+    def find(self, address: str) -> int | None:
+        return None
+
+    def newcomers(self, gpu: int) -> dict[int, Variables | None]:
+        return {}
+
+    def take_control(self, gpu: int, probe: Setting) -> SimulatedGpu:
         return self.gpu
 
     def control_is_revoked(self) -> bool:

@@ -145,7 +145,7 @@ class Rehearsal:
         }
         job = Job(probe=probe_for(set(settings)))
         Campaign(
-            folder, self, job, strategies[command], lambda: None, _Silence(), 12, budget_s
+            folder, self, job, strategies[command], lambda _: None, _Silence(), 12, budget_s
         ).run()
         return Results(folder)
 

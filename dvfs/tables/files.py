@@ -24,7 +24,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
 
 def write_table(table: pd.DataFrame, path: Path, simulated: bool = False) -> None:
     table = table.assign(source=SIMULATED) if simulated else table
-    names = table.columns.intersection(["function", "together_with"])
+    names = table.columns.intersection(["function", "together_with", "host", "name"])
     safe = table.assign(
         **{name: [FORMULA_START.sub("'", text) for text in table[name]] for name in names}
     )

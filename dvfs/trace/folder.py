@@ -15,7 +15,7 @@ from dvfs.errors import DvfsError
 from dvfs.goal import Goal
 from dvfs.marking import Marking
 from dvfs.settings import Setting, Trial
-from dvfs.trace.writer import NOTES
+from dvfs.trace.writer import NOTES, node_folders
 
 FORMAT = 1
 RUN_FILE, LAUNCH_FILE = "run.json", "launch.json"
@@ -39,6 +39,8 @@ class Run:
     table: str | None = None  # the name of the table that was planned from
     switch_s: float | None = None  # a stall for each switch, given by the user
     raw: bool = False  # do not smooth the table
+    at_mhz: int | None = None  # a core clock that was set from outside
+    made_on: tuple[str, int] | None = None  # the GPU model and ranks behind a table
     marking: Marking = field(default_factory=Marking)
 
 
@@ -51,7 +53,7 @@ class LaunchRecord:
 
 def write_whole(path: Path, text: str) -> None:
     """Readers, and whoever comes after a crash, see the old file or the new one."""
-    draft = path.with_name(f".{path.name}.new")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(path)
@@ -141,35 +143,44 @@ class ResultFolder:
 
     def launches(self) -> list[Path]:
         found = (path.parent for path in self.path.glob(f"trace/*/{LAUNCH_FILE}"))
-        return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
+        return sorted(filter(launch_number, found), key=launch_number)
 
     def new_launch(self, params: dict[str, str], trial: Trial) -> Path:
-        last = max((int(path.name) for path in self.launches()), default=0)
+        last = max(map(launch_number, self.launches()), default=0)
         path = self.path / "trace" / f"{last + 1:03}"
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise cannot_write(path, error) from None
-        record = LaunchRecord(params, trial, None)
-        write_whole(path / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
+        write_record(path, LaunchRecord(params, trial, None))
         return path
 
     def end_launch(self, status: int) -> None:
         path = self.launches()[-1]
-        record = replace(read_record(path), status=status)
-        write_whole(path / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
+        write_record(path, replace(read_record(path), status=status))
 
     def discard_if_unused(self) -> None:
         """After a refusal, so that the same command can be given again."""
         with suppress(OSError):  # the refusal is what the user has to see
             for path in self.launches():
-                if not (path / NOTES).exists() or not (path / NOTES).stat().st_size:
+                notes = [node / NOTES for node in node_folders(path)]
+                if not any(each.exists() and each.stat().st_size for each in notes):
                     shutil.rmtree(path)
             if not self.launches():
                 shutil.rmtree(self.path / "trace", ignore_errors=True)
                 (self.path / RUN_FILE).unlink(missing_ok=True)
                 if self.path != Path.cwd():
                     self.path.rmdir()
+
+
+def launch_number(launch: Path) -> int:
+    """0 for what is no launch. The name of a job can follow the number."""
+    number = launch.name.partition("-")[0]
+    return int(number) if number.isdecimal() else 0
+
+
+def write_record(launch: Path, record: LaunchRecord) -> None:
+    write_whole(launch / LAUNCH_FILE, json.dumps(asdict(record)) + "\n")
 
 
 def read_record(launch: Path) -> LaunchRecord:
@@ -186,7 +197,11 @@ def _claim(out: Path) -> Path:
             return out
         except FileExistsError:
             pass
-    raise DvfsError(
+    raise not_empty(out)
+
+
+def not_empty(out: Path) -> DvfsError:
+    return DvfsError(
         f"{out} is not empty, and earlier results are never overwritten. "
         "Choose another --out, or carry on a sweep or a tuning with --resume."
     )

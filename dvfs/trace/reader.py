@@ -1,6 +1,7 @@
 """Read a launch's trace, also while it grows or after a crash. Times become seconds."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,15 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dvfs.cluster.placement import placement_in
 from dvfs.devices.base import Channel, GpuInfo
+from dvfs.devices.host.base import SensorInfo
 from dvfs.errors import DvfsError
 from dvfs.runtime.layout import BYTES, ENTER, EXIT, FLOPS, KIND_MASK, PLACE_SHIFT, WAITED
 from dvfs.settings import DEFAULT, MIN_WINDOW_S, Setting, Trial
-from dvfs.trace.folder import ResultFolder, read_record
-from dvfs.trace.writer import NOTES, SAMPLES, SWITCHES, events_file
+from dvfs.trace.folder import read_record
+from dvfs.trace.writer import NOTES, SAMPLES, SWITCHES, events_file, gpu_folder
 
 Array = NDArray[Any]
 RegionPath = tuple[str, ...]
+Note = dict[str, Any]
 
 EVENT_TYPE = np.dtype([("at_ns", "<i8"), ("code", "<i8")])
 SAMPLE_TYPE = np.dtype([("before", "<i8"), ("at", "<i8"), ("channel", "<i8"), ("value", "<f8")])
@@ -65,52 +69,147 @@ class Window:
     steps: int
     start_s: float
     end_s: float
+    first: int = 0  # the entry of the anchor with which it opened
+    leads: bool = True
 
 
-def read_launches(folder: ResultFolder) -> list["Launch"]:
-    """Those that got as far as starting."""
-    launches = []
-    for path in folder.launches():
-        try:
-            lines = (path / NOTES).read_bytes().split(b"\n")[:-1]  # the last may be cut short
-            notes = [json.loads(line) for line in lines]
-            if any("device" in note for note in notes):
-                launches.append(Launch(path, notes))
-        except FileNotFoundError:
-            continue
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DvfsError(
-                f"The trace in {path} is damaged ({error}). Restore it from a copy, "
-                f"or plan from {folder.path / 'profile.csv'}."
-            ) from None
-    return launches
+def damaged(path: Path, cause: object) -> DvfsError:
+    return DvfsError(
+        f"The trace in {path} is damaged ({cause}). Restore it from a copy, "
+        "or plan from the folder's profile.csv."
+    )
 
 
-class Launch:
-    def __init__(self, path: Path, notes: list[dict[str, Any]]) -> None:
-        self.path, self.notes, self.record = path, notes, read_record(path)
-        start = self.noted("device")[-1]
-        self.gpu = GpuInfo.from_json(start["device"])
-        self.host: str = start["host"]
-        self.begin_ns: int = start["begin_ns"]
-        end = next(iter(self.noted("end_ns")), None)
-        self.end_s: float | None = None if end is None else self.seconds(end["end_ns"])
-        self.read_cost_s: float | None = None if end is None else end["read_cost_s"]
-        self.faults: list[str] = [note["fault"] for note in self.noted("fault")]
-        self.notices: set[str] = {note["notice"] for note in self.noted("notice")}
-        self.dropped_events: int = sum(note["dropped"] for note in self.noted("dropped"))
-        self.is_complete = end is not None and self.record.status == 0 and not self.faults
+def read_node(path: Path) -> "NodeTrace | None":
+    """None if it did not get as far as starting."""
+    try:
+        notes = Notes(path)
+        return NodeTrace(path, notes) if notes("host") else None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None
 
-    def noted(self, key: str) -> list[dict[str, Any]]:
-        return [note for note in self.notes if key in note]
+
+class Notes:
+    """Called with a key, it gives the notes that have it."""
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / NOTES
+        whole_lines = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
+        self.by_key: defaultdict[str, list[Note]] = defaultdict(list)
+        for note in json.loads(b"[" + whole_lines.replace(b"\n", b",") + b"]"):
+            for key in note:
+                self.by_key[key].append(note)
+
+    def __call__(self, key: str) -> list[Note]:
+        return self.by_key.get(key, [])
+
+
+def _records(path: Path, kind: np.dtype[Any]) -> Array:
+    size = path.stat().st_size if path.exists() else 0
+    return np.fromfile(path, kind, size // kind.itemsize) if size else np.empty(0, kind)
+
+
+class NodeTrace:
+    """What one agent recorded: the application's threads, and the host's sensors."""
+
+    def __init__(self, path: Path, noted: Notes) -> None:
+        self.path, self.noted, self.record = path, noted, read_record(path.parent.parent)
+        self.start = noted("host")[0]
+        self.begin_ns: int = self.start["begin_ns"]
+        self.sensors = [SensorInfo(**fields) for fields in self.start["sensors"]]
+        self.end_s: float | None = next((self.seconds(n["end_ns"]) for n in noted("end_ns")), None)
+        self.faults: list[str] = [note["fault"] for note in noted("fault")]
+        placements = {note["lane"]: placement_in(note["env"]) for note in noted("version")}
+        self.ranks = {lane: each.rank if each else 0 for lane, each in placements.items()}
+        sizes = [each.size for each in placements.values() if each]
+        sizes += [note["size"] for note in noted("joined")]
+        self.size: int | None = max(filter(None, sizes), default=None)
+        self.gpus_of_lane: dict[int, list[int]] = {n["lane"]: n["on"] for n in noted("on")}
+        self.paths: dict[int, list[RegionPath]] = {lane: [()] for lane in self.ranks}
+        for note in noted("place"):
+            known = self.paths[note["lane"]]
+            known.append((*known[note["parent"]], note["name"]))
+        self.gpu_notes = {
+            int(folder.name.removeprefix("gpu-")): Notes(folder) for folder in path.glob("gpu-*")
+        }
+        self._events: dict[int, Events] = {}
 
     def seconds(self, time_ns: Any) -> Any:
         return (time_ns - self.begin_ns) / 1e9
 
-    def _records(self, name: str, kind: np.dtype[Any]) -> Array:
-        path = self.path / name
-        size = path.stat().st_size if path.exists() else 0
-        return np.fromfile(path, kind, size // kind.itemsize) if size else np.empty(0, kind)
+    def launches(self) -> list["Launch"]:
+        """One for each GPU that the job worked on, in the order of their ranks."""
+        try:
+            found = [Launch(self, number) for number, n in self.gpu_notes.items() if n("ranks")]
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(self.path, error) from None
+        return sorted((each for each in found if each.ranks), key=lambda e: (e.ranks, e.number))
+
+    def events(self, lane: int) -> Events:
+        if lane not in self._events:
+            known, records = self.paths[lane], _records(self.path / events_file(lane), EVENT_TYPE)
+            flags = records.view(np.uint8)[8::16]
+            is_boundary = ((flags & KIND_MASK) == ENTER) | ((flags & KIND_MASK) == EXIT)
+            if not is_boundary.all():
+                records, flags = records[is_boundary], flags[is_boundary]
+            place = (records["code"] >> PLACE_SHIFT).astype(np.int32)
+            unnamed = np.flatnonzero(place >= len(known))  # newer than our notes
+            keep = slice(unnamed[0] if len(unnamed) else None)
+            at_s = np.maximum(self.seconds(records["at_ns"][keep]), 0)
+            enters, waited = flags[keep] & KIND_MASK == ENTER, flags[keep] & WAITED != 0
+            self._events[lane] = Events(known, at_s, place[keep], enters, waited)
+        return self._events[lane]
+
+    def declared(self, lane: int) -> Declared:
+        known, records = self.paths[lane], _records(self.path / events_file(lane), EVENT_TYPE)
+        code = records["code"]
+        is_amount = (code == FLOPS) | (code == BYTES)
+        entries = np.flatnonzero(is_amount[:-1] & (code[1:] & KIND_MASK == ENTER)) + 1
+        entries = entries[code[entries] >> PLACE_SHIFT < len(known)]
+        amounts = np.full((2, len(entries)), np.nan)
+        for row, kind in zip(amounts, (FLOPS, BYTES), strict=True):
+            for source in ((entries - 2).clip(0), entries - 1):
+                found = code[source] == kind
+                row[found] = records["at_ns"][source[found]].view("<f8")
+        at_s = np.maximum(self.seconds(records["at_ns"][entries]), 0)
+        return Declared(known, at_s, code[entries] >> PLACE_SHIFT, *amounts)
+
+    def as_readings(self, rows: Array) -> Readings:
+        return Readings(self.seconds(rows["before"]), self.seconds(rows["at"]), rows["value"])
+
+    @cached_property
+    def _samples(self) -> Array:
+        return _records(self.path / SAMPLES, SAMPLE_TYPE)
+
+    def readings(self, sensor: int) -> Readings:
+        return self.as_readings(self._samples[self._samples["channel"] == sensor])
+
+
+class Launch:
+    """As one GPU saw it."""
+
+    def __init__(self, node: NodeTrace, number: int) -> None:
+        self.node, self.number, self.path = node, number, gpu_folder(node.path, number)
+        self._own = own = node.gpu_notes[number]
+        self.record, self.seconds, self.end_s = node.record, node.seconds, node.end_s
+        self.gpu = GpuInfo.from_json(own("device")[0]["device"])
+        self.host: str = node.start["host"]
+        self.ranks: list[int] = own("ranks")[-1]["ranks"]
+        self.was_busy: bool = own("ranks")[-1]["was_busy"]
+        self.read_cost_s: float | None = next((n["read_cost_s"] for n in own("read_cost_s")), None)
+        self.faults = node.faults
+        self.notices: set[str] = {note["notice"] for note in self.noted("notice")}
+        self.dropped_events: int = sum(note["dropped"] for note in self.noted("dropped"))
+        self.is_complete = self.end_s is not None and self.record.status == 0 and not self.faults
+        self.lanes = [lane for lane, gpus in node.gpus_of_lane.items() if number in gpus]
+        if self.record.trial.number >= 0 and self.lanes:
+            # Where ranks share a GPU, the steps of the first are what the trials are measured by.
+            first = min(node.ranks[lane] for lane in self.lanes)
+            self.lanes = [lane for lane in self.lanes if node.ranks[lane] == first]
+
+    def noted(self, key: str) -> list[Note]:
+        """Of this GPU, and of its node."""
+        return self._own(key) + self.node.noted(key)
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -122,9 +221,10 @@ class Launch:
                 max(fields["steps"], 1),
                 self.seconds(fields["start_ns"]),
                 self.seconds(fields["end_ns"]),
+                fields["first"],
+                leads,
             )
-            for fields in (note["window"] for note in self.noted("window"))
-            if fields["start_ns"] >= self.begin_ns
+            for fields, leads in ((note["window"], note["leads"]) for note in self._own("window"))
         ]
         trial, spent_s = self.record.trial, sum(each.end_s - each.start_s for each in windows)
         too_few = trial.number == 0 and (len(windows) < 2 or spent_s < MIN_WINDOW_S)
@@ -138,62 +238,21 @@ class Launch:
     def repeats(self) -> bool:
         return any(window.anchor for window in self.windows)
 
-    @cached_property
-    def _paths(self) -> dict[int, list[RegionPath]]:
-        paths: dict[int, list[RegionPath]] = {note["lane"]: [()] for note in self.noted("version")}
-        for note in self.noted("place"):
-            known = paths[note["lane"]]
-            known.append((*known[note["parent"]], note["name"]))
-        return paths
-
     def declared(self) -> list[Declared]:
-        lanes = []
-        for lane, known in self._paths.items():
-            records = self._records(events_file(lane), EVENT_TYPE)
-            code = records["code"]
-            is_amount = (code == FLOPS) | (code == BYTES)
-            entries = np.flatnonzero(is_amount[:-1] & (code[1:] & KIND_MASK == ENTER)) + 1
-            entries = entries[code[entries] >> PLACE_SHIFT < len(known)]
-            amounts = np.full((2, len(entries)), np.nan)
-            for row, kind in zip(amounts, (FLOPS, BYTES), strict=True):
-                for source in ((entries - 2).clip(0), entries - 1):
-                    found = code[source] == kind
-                    row[found] = records["at_ns"][source[found]].view("<f8")
-            if len(entries):
-                at_s = np.maximum(self.seconds(records["at_ns"][entries]), 0)
-                lanes.append(Declared(known, at_s, code[entries] >> PLACE_SHIFT, *amounts))
-        return lanes
+        return [each for each in map(self.node.declared, self.lanes) if len(each.at_s)]
 
     def events(self) -> list[Events]:
-        lanes = []
-        for lane, known in self._paths.items():
-            records = self._records(events_file(lane), EVENT_TYPE)
-            kind = records["code"] & KIND_MASK
-            records = records[(kind == ENTER) | (kind == EXIT)]
-            unnamed = np.flatnonzero(records["code"] >> PLACE_SHIFT >= len(known))
-            records = records[: unnamed[0]] if len(unnamed) else records  # newer than our notes
-            code = records["code"]
-            at_s = np.maximum(self.seconds(records["at_ns"]), 0)
-            if len(code):
-                enters, waited = code & KIND_MASK == ENTER, code & WAITED != 0
-                lanes.append(Events(known, at_s, code >> PLACE_SHIFT, enters, waited))
-        return lanes
+        return [each for each in map(self.node.events, self.lanes) if len(each.at_s)]
 
     @cached_property
     def _samples(self) -> Array:
-        return self._records(SAMPLES, SAMPLE_TYPE)
+        return _records(self.path / SAMPLES, SAMPLE_TYPE)
 
     def readings(self, channel: Channel) -> Readings:
-        rows = self._samples[self._samples["channel"] == channel]
-        if channel is Channel.LANDED:
-            rows = rows[rows["at"] >= self.begin_ns]
-        else:  # a first reading starts afresh: those before it are of another GPU
-            rows = rows[max(np.flatnonzero(rows["before"] == 0), default=0) :]
-        return Readings(self.seconds(rows["before"]), self.seconds(rows["at"]), rows["value"])
+        return self.node.as_readings(self._samples[self._samples["channel"] == channel])
 
     def switches(self) -> Switches:
-        rows = self._records(SWITCHES, SWITCH_TYPE)
-        rows = rows[rows["request"] >= self.begin_ns]
+        rows = _records(self.path / SWITCHES, SWITCH_TYPE)
         settings = [
             Setting(round(core) or None, round(mem) or None, limit_w or None)
             for core, mem, limit_w in np.nan_to_num(rows["axes"]).tolist()

@@ -55,7 +55,7 @@ def read_summary(folder="out"):
 
 def windows_in(folder="out"):
     """How many trials have reached the trace on disk."""
-    notes = Path(folder).glob("trace/*/notes.jsonl")
+    notes = Path(folder).glob("trace/*/nodes/*/gpu-*/notes.jsonl")
     return sum(path.read_text().count('{"window"') for path in notes)
 
 

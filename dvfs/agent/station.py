@@ -1,0 +1,68 @@
+"""One GPU's part of the loop: its sensors, its windows, and its settings."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from dvfs.agent.node import Node
+from dvfs.agent.pilot import Pilot
+from dvfs.agent.sampler import Sampler
+from dvfs.agent.switcher import Switcher
+from dvfs.agent.windows import Windows
+from dvfs.link import Message
+from dvfs.settings import DEFAULT, Schedule, Setting, SwitchTiming
+from dvfs.trace.writer import TraceWriter, gpu_folder
+
+
+class Station:
+    def __init__(
+        self,
+        node: Node,
+        number: int,
+        folder: Path | None,
+        resting: Schedule,
+        closed: Callable[["Station", Message], None],
+    ) -> None:
+        self.node, self.number, self.info = node, number, node.gpus[number].info
+        self.trace = TraceWriter(gpu_folder(folder, number) if folder else None)
+        self.sampler = Sampler(node.now_ns, node.gpus[number], self.trace)
+        self.windows = Windows(resting, lambda window: closed(self, window))
+        self.pilot = Pilot(self.windows, node.feed)
+        self.switcher: Switcher | None = None
+        self.ranks: list[int] = []  # that work on it
+        self.is_noted = False
+
+    def introduce(self) -> None:
+        """Only the GPUs that are looked at get a trace."""
+        if not self.is_noted:
+            self.is_noted = True
+            self.trace.note(device=asdict(self.info))
+
+    def serve(self, ranks: list[int]) -> None:
+        if ranks != self.ranks:
+            self.ranks = ranks
+            self.introduce()
+            self.trace.note(ranks=ranks, was_busy=self.number in self.node.busy)
+
+    def take_control(self, probe: Setting, timing: SwitchTiming) -> None:
+        setter = self.node.take_control(self.number, probe)
+        self.switcher = Switcher(setter, self.sampler, self.trace, timing)
+
+    def switch(self, switcher: Switcher) -> float:
+        """Returns when the setting will have to change if nothing happens, in ns."""
+        switcher.poll(self.node.now_ns())
+        now_ns = self.node.now_ns()
+        setting, until_s = self.pilot.target(
+            now_ns / 1e9, switcher.timing, switcher.free_ns() / 1e9
+        )
+        switcher.want(setting, now_ns)
+        return math.ceil(until_s * 1e9) + 1 if until_s < math.inf else until_s
+
+    def let_go(self) -> None:
+        switcher, self.switcher = self.switcher, None
+        if switcher:
+            now_ns = self.node.now_ns()
+            switcher.setter.release()
+            if switcher.requested != DEFAULT:
+                self.trace.switch(now_ns, self.node.now_ns(), DEFAULT)
