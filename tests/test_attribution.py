@@ -203,10 +203,10 @@ def test_pieces_fill_the_first_partition_and_cross_no_edge(partitions):
 
 
 @settings(max_examples=25)
-@given(st.sampled_from(["events-0.bin", "samples.bin", "notes.jsonl"]), st.floats(0.6, 1))
+@given(st.sampled_from(["events-0.bin", "gpu-0/samples.bin", "notes.jsonl"]), st.floats(0.6, 1))
 def test_a_trace_that_is_cut_anywhere_opens(name, share):
     results, _ = measured(FUNCTIONS, steps=30)
-    path = results.folder.launches()[0] / name
+    path = results.folder.launches()[0] / "nodes/node" / name
     data = path.read_bytes()
     path.write_bytes(data[: int(len(data) * share)])
     reopened = dvfs.load(results.folder.path)

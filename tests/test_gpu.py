@@ -10,8 +10,6 @@ from standin.node import write_script
 
 import dvfs
 from dvfs.devices.base import Channel
-from dvfs.trace.folder import ResultFolder
-from dvfs.trace.reader import read_launches
 
 SPH = Path(__file__).parent.parent / "kernels/sph.py"
 STAGES = {
@@ -64,7 +62,7 @@ def measure(env, app, *arguments):
 
 
 def assert_adds_up_to_the_counter():
-    (launch,) = read_launches(ResultFolder.open(Path("out")))
+    launch = dvfs.load("out").recordings[0].launch
     counter_j = launch.readings(Channel.ENERGY_J).value
     profile = dvfs.load("out").profile
     total_j = (profile["energy_j"] * profile["calls"]).sum()

@@ -200,7 +200,10 @@ def test_folders_left_by_a_crash(swept):
         assert "never started" in page.text and page.sections == ["Conditions"]
 
     shutil.copytree(swept.folder.path / "trace/001", "sweep/trace/001")
-    notes, record = Path("sweep/trace/001", NOTES), Path("sweep/trace/001/launch.json")
+    notes, record = (
+        next(Path("sweep").glob(f"trace/001/nodes/*/{NOTES}")),
+        Path("sweep/trace/001/launch.json"),
+    )
     record.write_text(json.dumps(json.loads(record.read_text()) | {"status": None}))
     notes.write_text(notes.read_text()[:-20])
     page = Page("sweep")

@@ -35,14 +35,14 @@ def explored(out, settings=CLOCKS, command="sweep", goal=None, **options):
 
 
 def change_notes(folder, old, new):
-    for path in Path(folder).glob(f"trace/*/{NOTES}"):
+    for path in Path(folder).glob(f"trace/*/nodes/*/gpu-*/{NOTES}"):
         notes = "".join(json.dumps(json.loads(line)) + "\n" for line in path.open())
         assert old in notes
         path.write_text(notes.replace(old, new))
 
 
 def without_energy(folder):
-    for path in Path(folder).glob(f"trace/*/{SAMPLES}"):
+    for path in Path(folder).glob(f"trace/*/nodes/*/gpu-*/{SAMPLES}"):
         rows = np.fromfile(path, SAMPLE_TYPE)
         rows[~np.isin(rows["channel"], [Channel.ENERGY_J, Channel.POWER_W])].tofile(path)
     return dvfs.load(folder)

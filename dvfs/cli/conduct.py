@@ -9,7 +9,7 @@ from dvfs.agent.job import Job
 from dvfs.attribution.exploration import TooLittleError
 from dvfs.cli import ecc
 from dvfs.cli.explore import Limits
-from dvfs.cli.finish import publish, show_ending, show_plan
+from dvfs.cli.finish import add_peaks, publish, show_ending, show_plan
 from dvfs.cli.ranks import own_placement
 from dvfs.cli.target import Target
 from dvfs.cluster.shared_folder import SharedFolder
@@ -81,6 +81,7 @@ def search(folder: ResultFolder, target: Target, job: Job, limits: Limits) -> in
     results = Results(folder)
     try:
         if results.recordings:
+            add_peaks(results)
             publish(results)
             show_plan(terminal, results)
     except (DvfsError, OSError) as error:

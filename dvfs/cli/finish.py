@@ -3,7 +3,9 @@
 import signal
 from pathlib import Path
 
+from dvfs.cluster.placement import host_name
 from dvfs.cluster.shared_folder import await_nodes
+from dvfs.devices.peaks import ensure_peaks, save_peaks
 from dvfs.errors import DvfsError
 from dvfs.report.terminal import Terminal
 from dvfs.results import Results
@@ -18,6 +20,15 @@ def publish(results: Results) -> None:
         from dvfs.search.study import rebuild_study
 
         rebuild_study(results.folder.path, results.variants, results.run)
+
+
+def add_peaks(results: Results) -> None:
+    """Once the application has left the GPU, and before the summary is first asked for."""
+    launch = results.recordings[-1].launch if results.recordings else None
+    if launch and launch.is_complete and launch.host == host_name() and not launch.gpu.simulated:
+        is_wanted = results.recordings[-1].has_gpu and launch.declared()
+        if is_wanted and (peaks := ensure_peaks(launch.gpu)):
+            save_peaks(results.folder.path, peaks)
 
 
 def finish_without_lead(launch: Path) -> None:

@@ -60,7 +60,7 @@ def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[s
         raise
 
     # Only now, so that the application does not wait for these imports.
-    from dvfs.cli.finish import show_ending
+    from dvfs.cli.finish import add_peaks, show_ending
     from dvfs.report.terminal import Terminal
     from dvfs.results import Results
 
@@ -68,6 +68,8 @@ def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[s
     try:
         folder.end_launch(ending.exit_status())
         results = Results(folder)
+        if run.command == "measure":
+            add_peaks(results)
         try:
             results.save()  # first, because after a hang-up there is no terminal to write to
         finally:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dvfs.cli.finish import publish, show_plan
+from dvfs.devices.peaks import PEAKS_FILE
 from dvfs.errors import DvfsError
 from dvfs.goal import Goal
 from dvfs.report.terminal import Terminal
@@ -45,6 +46,8 @@ def plan(
     else:
         try:
             shutil.copytree(source / "trace", folder.path / "trace")
+            for peaks in source.glob(PEAKS_FILE):
+                shutil.copy(peaks, folder.path)
         except OSError as error:
             raise cannot_write(folder.path, error) from None
     publish(results)

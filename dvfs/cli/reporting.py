@@ -5,12 +5,14 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from dvfs.attribution.host import PART_NAMES
+from dvfs.cluster.sacct import Ours, beside_slurm, slurm_energy
 from dvfs.errors import DvfsError
 from dvfs.report.page import REPORT_FILE, write_page
 from dvfs.report.perfetto import write_perfetto
 from dvfs.report.terminal import Terminal
 from dvfs.report.worth import Tariff, yearly
-from dvfs.results import load
+from dvfs.results import Results, load
 
 COMPARISON_FILE = "comparison.html"
 MAX_RUNS = 24
@@ -42,7 +44,10 @@ def report(
         _check_export(perfetto)
         write_perfetto(runs[0], perfetto)
     with threadpool_limits(1):  # small matrices, and often a busy login node
-        write_page(runs, page, tariff)
+        slurm = _beside_slurm(runs[0]) if len(runs) == 1 else []
+        write_page(runs, page, tariff, slurm)
+    for label, text in slurm:
+        terminal.line(f"{label}: {text}", indent="  ")
     for run in runs if tariff.is_given else ():
         name = f"{run.folder.shown}{' (SIMULATED)' * run.simulated}"
         terminal.line(f"{name}, per GPU-year: {yearly(run, tariff)}.", indent="  ")
@@ -50,6 +55,28 @@ def report(
     if perfetto:
         terminal.line(f"Timeline, to open in Perfetto: {perfetto}")
     return 0
+
+
+def _beside_slurm(results: Results) -> list[tuple[str, str]]:
+    """Slurm's figure is of whole nodes, so ours is of all that was measured."""
+    if not results.launches or results.simulated or not results.job.digests[0]["slurm"][0]:
+        return []
+    job = results.job
+    job_id, step_id = job.digests[0]["slurm"]
+    launches = [each.merged for each in results.launches]
+    launches = [each for each in launches if each.digests[0]["slurm"] == [job_id, step_id]]
+    parts = ["gpu"] * job.has_gpus + job.host_parts
+    joules = [each.parts_j[part] for each in launches for part in parts]
+    digests = [digest for each in launches for digest in each.digests]
+    is_whole = job.parts_j["node"] is not None and job.nodes["is_whole"].all()
+    ours = Ours(
+        sum(filter(None, joules)) if joules and None not in joules else None,
+        " + ".join(PART_NAMES[part] for part in parts) or "no sensor",
+        min(digest["epoch_s"] for digest in digests),
+        max(digest["epoch_s"] + digest["time_s"] for digest in digests),
+        len(job.nodes) if is_whole else 0,
+    )
+    return beside_slurm(slurm_energy(job_id, step_id), ours)
 
 
 def _check_page(page: Path) -> None:

@@ -75,4 +75,7 @@ def _energy_terms(
     scale = (common_s * power_w).mean(skipna=False) / (own_s * own_w)
     waiting_w = short_s.mul(waits_w, axis=0).mean(skipna=False) / own_s
     known = np.isfinite(scale) & np.isfinite(waiting_w)
-    return dict(scale[known].items()), dict(waiting_w[known].items())
+    names = list(map(str, scale.index[known]))
+    return dict(zip(names, scale[known], strict=True)), dict(
+        zip(names, waiting_w[known], strict=True)
+    )

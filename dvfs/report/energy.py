@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from dvfs.attribution.host import PART_NAMES
+from dvfs.cluster.merge import HOST_PARTS
 from dvfs.goal import LABELS
 from dvfs.planner.plan import Outcome, Plan
 from dvfs.report import style
@@ -88,7 +90,12 @@ def by_device(results: Results) -> list[Chart]:
     time_s, energy_j = np.array([(arm["time_s"], arm["energy_j"]) for arm in arms.values()]).T
     devices = {summary.get("conditions", {}).get("device", "GPU"): energy_j - host_w * time_s}
     if host_w:
-        devices[f"host, given as {host_w:g} W"] = host_w * time_s
+        how = "measured" if results.run.goal.host_parts else "given"
+        devices[f"host, {how} as {host_w:g} W"] = host_w * time_s
+    elif "policy" not in summary:
+        parts_j = summary["job"]["energy_j"]
+        devices = devices if summary["job"]["gpu_count"] else {}
+        devices |= {PART_NAMES[p]: np.array([parts_j[p]]) for p in HOST_PARTS if parts_j[p]}
     table = pd.DataFrame(devices, list(arms)).T
     size, unit = scaled_unit(table.max().max(), "J")
     return [

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dvfs.devices.base import AXIS_NAMES
 from dvfs.goal import LABELS
-from dvfs.report import energy, limits, style, tables
+from dvfs.report import energy, job, limits, style, tables
 from dvfs.report.compare import Comparison
 from dvfs.report.conditions import conditions_of
 from dvfs.report.curves import Panels
@@ -16,8 +16,6 @@ from dvfs.report.tables import Table
 from dvfs.report.text import shell_word
 from dvfs.report.timeline import shown_recording, timeline_charts
 from dvfs.results import Results
-from dvfs.results.classes import classes
-from dvfs.results.utilisation import bandwidth_shares, utilisation_block
 
 
 @dataclass(frozen=True)
@@ -36,19 +34,24 @@ def sections_of(runs: list[Results]) -> list[Section]:
 
 
 def _of_one(results: Results) -> Iterator[Section]:
-    summary, use = results.summary, utilisation_block(results)
+    summary, use = results.summary, results.summary["utilisation"]
     if "policy" in summary:
         yield _trade_off(results)
         yield Section(
             "Policy",
-            "What each function's setting does to its own time and GPU energy.",
+            "What each function's setting does to its own time and GPU energy. "
+            + (job.srun_line(summary) or ""),
             tables=[tables.schedule_table(summary)],
         )
         yield Section(
             "What limits each function",
             "A response is the time that a function loses for each 1% that a clock is lowered: "
             "1% is in step with the clock. A function is bound by a clock above 0.5%.",
-            tables=[limits.classes_table(classes(results.choice, bandwidth_shares(use)), summary)],
+            tables=[
+                limits.classes_table(
+                    {row["function"]: row for row in summary["functions"]}, summary
+                )
+            ],
         )
         yield from _curves(results)
     if summary.get("measured"):
@@ -63,6 +66,8 @@ def _of_one(results: Results) -> Iterator[Section]:
         tables.variant_tables(summary),
     )
     yield Section("Energy", charts=energy.by_function(results) + energy.by_device(results))
+    if "job" in summary:
+        yield from _job(summary)
     if use:
         charts = limits.band_charts(use, style.source_of(results))
         yield Section("Utilisation", limits.about(use), charts, limits.band_tables(use))
@@ -79,6 +84,27 @@ def _of_one(results: Results) -> Iterator[Section]:
         yield _study(results)
     rows = list(conditions_of(results).items())
     yield Section("Conditions", tables=[Table((), rows, left=2)])
+
+
+def _job(summary: tables.Summary) -> Iterator[Section]:
+    launch = " These are of the launch as it ran, trials included." * ("time_s" not in summary)
+    yield Section(
+        "Energy by part",
+        f"Other is the node less the rest: fans, network, power supplies and idle GPUs.{launch}",
+        tables=[job.parts_table(summary)],
+    )
+    parts = (job.imbalance_table, job.nodes_table, job.gpus_table, job.ranks_table)
+    yield Section(
+        "Ranks, GPUs and nodes",
+        f"{job.job_line(summary)} Its time is that of the slowest rank. Ranks that share a GPU get "
+        f"equal parts of its energy. The CSV files in the result folder list them all.{launch}",
+        tables=[table(summary) for table in parts],
+    )
+    yield Section(
+        "Sensors compared",
+        "Where two sensors see the same thing. Power readings are integrated over time.",
+        tables=[job.discrepancy_table(summary)],
+    )
 
 
 def _trade_off(results: Results) -> Section:

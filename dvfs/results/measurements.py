@@ -31,9 +31,7 @@ def join_measurements(paths: list[Path], goal: Goal) -> tuple[Run, pd.DataFrame]
     calls = table.set_index("function", append=True)["calls"].droplevel(1).unstack(fill_value=0)
     differs = calls.columns[calls.min() < (1 - SAME_WORK) * calls.max()]
     if len(differs):
-        fewest, most = (
-            runs[n] for n in (calls[differs[0]].argmin(), calls[differs[0]].argmax())
-        )
+        fewest, most = (runs[n] for n in (calls[differs[0]].argmin(), calls[differs[0]].argmax()))
         raise DvfsError(
             f"{fewest.folder.shown} and {most.folder.shown} did different work: they call "
             f"{differs[0]!r} {calls[differs[0]].min():g} and {calls[differs[0]].max():g} times. "

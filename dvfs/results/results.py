@@ -19,6 +19,7 @@ from dvfs.planner.plan import Outcome
 from dvfs.policy import Policy
 from dvfs.results.choice import Choice, figures
 from dvfs.results.job import job_tables
+from dvfs.results.utilisation import utilisation
 from dvfs.results.variants import Variant, best_variant, split_variants, with_common_limit
 from dvfs.settings import NO_REGION
 from dvfs.tables.files import read_table, write_table
@@ -108,7 +109,7 @@ class Results:
         marked = table[table["function"] != NO_REGION]
         table = marked if len(marked) else table
         spent_s = (table["time_s"] * table["calls"]).groupby(table["achieved_core_mhz"]).sum()
-        return int(spent_s.index[spent_s.argmax()]) if len(spent_s) else None
+        return int(spent_s.index[int(spent_s.argmax())]) if len(spent_s) else None
 
     @cached_property
     def wrong_clock(self) -> str | None:
@@ -185,6 +186,11 @@ class Results:
         device = ["--device", self.run.device] if self.run.device else []
         words = ["dvfs", "run", "--app", app, "--policy", str(policy), *device]
         return [*words, "--", *arguments] if arguments else words
+
+    @cached_property
+    def utilisation(self) -> pd.DataFrame:
+        """Shares of time in each band of FLOP rate and bandwidth, for the whole and by function."""
+        return utilisation(self)
 
     @cached_property
     def windows(self) -> pd.DataFrame:

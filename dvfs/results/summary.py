@@ -16,8 +16,10 @@ from dvfs.planner.plan import Outcome
 from dvfs.policy import policy_from_json
 from dvfs.results import notes
 from dvfs.results.choice import Choice, figures
+from dvfs.results.classes import classes
 from dvfs.results.job import about_job, about_peers, job_summary
 from dvfs.results.results import Results
+from dvfs.results.utilisation import bandwidth_shares, utilisation_block
 from dvfs.results.variants import Variant, reference
 from dvfs.results.verdict import compare_arms, judge
 from dvfs.settings import NO_REGION, Setting
@@ -44,11 +46,14 @@ def summarise(results: Results) -> dict[str, Any]:
         remarks += notes.about_profile(results.profile)
         if not job.has_gpus:
             summary["scope"] = " + ".join(PART_NAMES[part] for part in job.host_parts) or "none"
+    summary["utilisation"] = use = utilisation_block(results) if recordings else None
     if results.explores or run.table:
         summary["goal"] = asdict(run.goal)
         summary["no_plan"] = results.no_plan
         if results.no_plan is None:
             summary |= _plan(results.choice)
+            found = classes(results.choice, bandwidth_shares(use))
+            summary["functions"] = [row | found[row["function"]] for row in summary["functions"]]
             remarks += _about_plan(results)
         if len(results.variants) > 1 and results.no_plan is None:
             summary["variants"] = _variants(results)

@@ -1,0 +1,346 @@
+"""Several GPUs, ranks and nodes, with real MPI, on the stand-in driver."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from standin.node import (
+    HERE,
+    UNTOUCHED,
+    Process,
+    read_summary,
+    wait_for,
+    write_policy,
+    write_script,
+)
+from standin.sysfs import Sysfs
+
+import dvfs
+
+MPIEXEC, RANK = Path(sys.executable).with_name("mpiexec"), str(HERE / "rank.py")
+DVFS = [sys.executable, "-m", "standin.short_windows"]
+
+
+def mpiexec(node, ranks, *words):
+    log = node.home / f"log-{next(node.numbers)}"
+    node.started.append(Process([MPIEXEC, "-n", ranks, *words], node.env, log))
+    return node.started[-1]
+
+
+def words_of(line):
+    return [RANK if word == "RANK" else word for word in line.split()]
+
+
+def under_mpi(node, ranks, line):
+    return mpiexec(node, ranks, *DVFS, *words_of(line))
+
+
+def srun(node, hosts, line, step="0"):
+    """As Slurm does it: one task on each of the named hosts, and none is killed for another."""
+    job = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": str(len(hosts))}
+    return [
+        node.python(
+            *DVFS[1:],
+            *words_of(line),
+            env=job | {"SLURM_PROCID": str(n), "SLURM_NODEID": host} | {"SLURMD_NODENAME": host},
+        )
+        for n, host in enumerate(hosts)
+    ]
+
+
+def true_j(gpus, time_s):
+    """The kernels' own, and the idle power for the rest of the time."""
+    truths = [gpu.truth(name) for gpu in gpus for name in ("compute", "memory")]
+    idle_s = len(gpus) * time_s - sum(each.time_s for each in truths)
+    return sum(each.energy_j for each in truths) + 50 * idle_s
+
+
+def assert_restored(node):
+    wait_for(node.is_quiet)
+    assert {gpu.settings() for gpu in node.gpus} == {UNTOUCHED}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "per_card", "pick"),
+    [
+        (1, 1, "variable"),
+        (2, 1, "unseen"),
+        (2, 2, "context"),
+        (4, 1, "context"),
+        (4, 2, "variable"),
+    ],
+)
+def test_job_totals_are_the_truth(node, ranks, per_card, pick):
+    gpus = node.with_gpus(8)[2 : 2 + ranks // per_card]
+    options = f"--steps 20 --first-gpu 2 --per-card {per_card} --pick {pick}"
+    done = under_mpi(node, ranks, f"measure --app RANK --out out -- {options}").finish()
+    results, summary = dvfs.load("out"), read_summary()
+    assert done.said.count("Results:") == 1 and not summary["job"]["partial"]
+    assert list(results.job.gpus["uuid"]) == [gpu.uuid for gpu in gpus]
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    profile = results.profile.set_index("function")
+    assert (profile["calls"] * profile["energy_j"]).sum() == pytest.approx(
+        summary["energy_j"], rel=0.02
+    )
+    assert profile["calls"]["compute"] == 20 * ranks
+    assert results.job.ranks["gpu_j"].sum() == pytest.approx(summary["energy_j"])
+    assert list(results.job.ranks["gpus"]) == [[2 + rank // per_card] for rank in range(ranks)]
+    assert ("only part of a node" in done.said) == (ranks > 1)
+    assert not any(gpu.writes for gpu in node.gpus)
+
+
+def test_dvfs_may_come_before_the_launcher(node):
+    gpus = node.with_gpus(2)
+    line = (
+        f"measure --app {MPIEXEC} --out out -- -n 2 {sys.executable} {RANK} --steps 20 --work 1,2"
+    )
+    done = node.dvfs(line)
+    summary = read_summary()
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    imbalance = {row["function"]: row for row in summary["job"]["imbalance"]}
+    assert imbalance["compute"]["imbalance"] == pytest.approx(1 / 3, abs=0.07)
+    assert (imbalance["compute"]["slowest_rank"], imbalance["halo"]["slowest_rank"]) == (1, 0)
+    assert "load imbalance" in done.said and summary["job"]["whole_nodes"]
+    assert Path("out/ranks.csv").read_text().count("\n") == 3
+    node.dvfs("report out")
+    assert "Ranks, GPUs and nodes" in Path("out/report.html").read_text()
+
+
+def test_sph_exchanges_halos_under_dvfs(node):
+    line = "measure --app sph.py --device cpu --out out -- --steps 3 --side 8"
+    under_mpi(node, 2, line).finish()
+    calls = dvfs.load("out").job.rank_functions.set_index(["function", "rank"])["calls"]
+    halos = calls[calls.index.get_level_values(0).str.contains("Halo")]
+    assert len(halos) >= 2 and halos.min() >= 3
+    assert read_summary()["energy_j"] is None
+
+
+def test_a_sweep_plans_for_the_rank_that_the_others_wait_for(node):
+    gpus = node.with_gpus(2)
+    options = (
+        "--freqs 600:1500:300 --max-slowdown 5% --out out -- --work 0.5,1 --until out/policy.json"
+    )
+    done = under_mpi(node, 2, f"sweep --app RANK {options}").finish()
+    assert_restored(node)
+    results = dvfs.load("out")
+    assert results.recordings[0].launch.ranks == [1] and "busiest GPU (number 1" in done.said
+    assert results.policy.ranks == 2 and results.policy.functions["compute"].core_mhz is None
+    assert results.policy.functions["memory"].core_mhz <= 900
+    assert all(gpu.truth("memory").mean_mhz < 1400 for gpu in gpus)
+    # Each step: 30 ms at 300 W and 30 ms at 200 W; half of that, and 30 ms idle at 50 W.
+    default = results.choice.plan.default
+    assert default.energy_j / default.time_s == pytest.approx((15 + 9) / 2 / 0.06, rel=0.1)
+
+    before = [gpu.truth("memory") for gpu in gpus]
+    under_mpi(node, 2, "run --app RANK --policy out --out ran -- --steps 30").finish()
+    for gpu, old in zip(gpus, before, strict=True):
+        new = gpu.truth("memory")
+        assert (new.mhz_s - old.mhz_s) / (new.time_s - old.time_s) < 1200
+    line = "verify --app RANK --policy out --rounds 3 --out ver -- --until ver/summary.json"
+    under_mpi(node, 2, line).finish(None)
+    assert read_summary("ver")["measured"]["policy"]["energy_saving"] > 0.05
+    assert_restored(node)
+
+
+def test_nodes_keep_in_step_through_the_result_folder(node):
+    gpus = node.with_gpus(2)
+    policy = "dvfs-results/tune-job-77.0/policy.json"
+    line = f"tune --app RANK --freqs 600:1500:300 --budget 3s -- --no-mpi --until {policy}"
+    lead, other = (each.finish() for each in srun(node, ["a", "b"], line))
+    results = dvfs.load(Path(policy).parent)
+    assert list(results.job.nodes["host"]) == ["a", "b"] and not other.said
+    assert "2 ranks, 2 GPUs, 2 nodes" in lead.said
+    held = [{tuple(window[:3]) for window in gpu["windows"]} for _, gpu in results.job.gpu_digests]
+    assert len(held[0] & held[1]) >= 5 and results.no_plan is None
+    assert all(gpu.truth("compute").mean_mhz < 1450 for gpu in gpus)
+    assert_restored(node)
+
+
+def test_ranks_that_share_a_gpu_get_one_setting(node):
+    options = "--freqs 600:1500:300 --repeats 1 --objective energy --out out"
+    line = f"sweep --app RANK {options} -- --per-card 2 --work 0.4 --until out/policy.json"
+    done = under_mpi(node, 2, line).finish()
+    (setting,) = set(dvfs.load("out").policy.functions.values())
+    assert setting.core_mhz <= 1200 and "Ranks share a GPU" in done.said
+    assert_restored(node)
+
+
+@pytest.mark.parametrize("crashing", [0, 2])
+def test_a_crash_ends_the_job_and_leaves_partial_results(node, crashing):
+    node.with_gpus(3)
+    policy = write_policy({"compute": 900, "memory": 600})
+    job = under_mpi(node, 3, f"run --app RANK --policy {policy} --out out -- --crash {crashing}")
+    assert job.finish(None).returncode
+    assert_restored(node)
+    summary = read_summary()
+    assert summary["job"]["partial"] and summary["notes"][0].startswith("PARTIAL")
+    assert len(summary["job"]["gpus"]) == 3 and summary["energy_j"] > 0
+
+
+@pytest.mark.parametrize("crashing", [0, 1])
+def test_where_the_launcher_spares_the_rest_they_finish(node, crashing):
+    node.with_gpus(3)
+    line = f"measure --app RANK --out out -- --no-mpi --steps 30 --crash {crashing}"
+    tasks = srun(node, ["a", "a", "b"], line)
+    assert [task.finish(None).returncode for task in tasks] == [
+        3 * (n == crashing) for n in range(3)
+    ]
+    wait_for(node.is_quiet)
+    summary = read_summary()
+    assert f"failed or were killed: {crashing}." in summary["notes"][0]
+    assert {row["function"]: row["calls"] for row in summary["functions"]}["compute"] == 70
+
+
+def test_a_rank_with_other_regions_holds_nobody_up(node):
+    node.with_gpus(3)
+    options = "--freqs 600:1500:450 --repeats 1 --out out -- --stray 2 --until out/policy.json"
+    done = under_mpi(node, 3, f"sweep --app RANK {options}").finish()
+    assert "1 of the GPUs took no part" in done.said and dvfs.load("out").no_plan is None
+    assert_restored(node)
+
+
+def test_a_signal_to_one_rank_restores_the_node(node):
+    gpus = node.with_gpus(2)
+    policy = write_policy({"compute": 900, "memory": 900})
+    tasks = srun(node, ["a", "a"], f"run --app RANK --policy {policy} -- --no-mpi")
+    wait_for(lambda: all(gpu.core_lock_mhz == 900 for gpu in gpus))
+    tasks[1].send_signal(signal.SIGTERM)
+    tasks[1].finish(128 + signal.SIGTERM)
+    assert {gpu.settings() for gpu in gpus} == {UNTOUCHED}
+    Path("stop").touch()
+    tasks[0].finish()
+
+
+@pytest.mark.parametrize("per_card", [1, 2])
+def test_ranks_load_a_policy(node, per_card):
+    gpus = node.with_gpus(4)
+    policy = write_policy({"compute": 900, "memory": 900})
+    options = f"--policy {policy} --per-card {per_card} --pick context --first-gpu 1"
+    job = mpiexec(node, 2, sys.executable, RANK, *options.split())
+    used = gpus[1 : 1 + 2 // per_card]
+    wait_for(lambda: all(gpu.core_lock_mhz == 900 for gpu in used))
+    Path("stop").touch()
+    assert not job.finish().said
+    assert_restored(node)
+    assert [bool(gpu.writes) for gpu in gpus] == [gpu in used for gpu in gpus]
+
+
+def test_one_process_on_several_gpus(node):
+    gpus = node.with_gpus(4)[1:3]
+    script = write_script("""
+        import pathlib, sys, cupy, dvfs
+        cupy.cuda.Device(1).use()
+        for step in range(int(sys.argv[1])):
+            for name in ("compute", "memory"):
+                with dvfs.region(name):
+                    for device in (1, 2):
+                        with cupy.cuda.Device(device):
+                            cupy.launch(name)
+            if pathlib.Path("swept/policy.json").exists():
+                break
+    """)
+    node.dvfs(f"measure --app {script} --out out -- 25")
+    summary = read_summary()
+    assert [gpu["uuid"] for gpu in summary["job"]["gpus"]] == [gpu.uuid for gpu in gpus]
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    node.dvfs(f"sweep --app {script} --freqs 600:1500:450 --repeats 1 --out swept -- 2000")
+    assert dvfs.load("swept").policy.functions["memory"].core_mhz < 1500
+    assert [bool(gpu.writes) for gpu in node.gpus] == [False, True, True, False]
+    assert_restored(node)
+
+
+def test_each_launch_gets_a_folder_and_none_is_overwritten(node):
+    node.with_gpus(2)
+    torchrun = {"WORLD_SIZE": "2", "MASTER_ADDR": "here", "MASTER_PORT": "29500"}
+    words = ["-m", "dvfs", "measure", "--app", RANK, "--", "--no-mpi", "--steps", "1"]
+    for _ in range(2):
+        for task in [node.python(*words, env=torchrun | {"RANK": rank}) for rank in "01"]:
+            task.finish()
+    folders = sorted(Path("dvfs-results").iterdir())
+    assert [len(dvfs.load(folder).job.ranks) for folder in folders] == [2, 2]
+    for task in srun(node, ["a", "b"], f"measure --app RANK --out {folders[0]}"):
+        assert "never overwritten" in task.finish(1).said
+
+
+def test_ranks_cannot_relaunch_themselves(node):
+    for task in srun(node, ["a", "b"], "tune --app RANK --param size=1,2"):
+        assert "need several launches" in task.finish(1).said
+
+
+@pytest.mark.parametrize("source", ["rapl", "cray"])
+def test_energy_is_broken_down_by_part_and_function(node, tmp_path, source):
+    tree = Sysfs(tmp_path / "sys", gpu_j=lambda: node.gpu.joules)
+    with tree.rapl(range_uj=20_000_000) if source == "rapl" else tree.rapl().cray():
+        done = node.dvfs("measure --app APP --out out -- --steps 40")
+    summary = read_summary()
+    parts_w = {p: j and j / summary["time_s"] for p, j in summary["job"]["energy_j"].items()}
+    assert (parts_w["cpu"], parts_w["memory"]) == pytest.approx((120, 30), rel=0.05)
+    row = next(row for row in summary["functions"] if row["function"] == "compute")
+    assert row["cpu_energy_j"] == pytest.approx(120 * row["time_s"], rel=0.25)
+    compared = {
+        (each["part"], each["other_sensor"]): each for each in summary["job"]["discrepancies"]
+    }
+    assert abs(compared["gpu", "driver's power"]["discrepancy"]) < 0.08
+    if source == "rapl":
+        assert parts_w["other"] is None and "not measured" in done.said
+    else:
+        assert parts_w["other"] == pytest.approx(50, abs=15)
+        assert abs(compared["gpu", "Cray counter"]["discrepancy"]) < 0.08
+        assert abs(compared["cpu", "RAPL counter"]["discrepancy"]) < 0.05
+
+
+def test_rapl_alone_measures_a_machine_with_no_gpu(node, tmp_path):
+    node.with_gpus(0)
+    script = write_script("""
+        import time, dvfs
+        with dvfs.region("long"):
+            time.sleep(1.5)
+    """)
+    assert "--device cpu" in node.dvfs(f"measure --app {script} --out out", 1).said
+    with Sysfs(tmp_path / "sys").rapl(range_uj=25_000_000):  # several wraps in the region
+        node.dvfs(f"measure --app {script} --out out")
+    summary = read_summary()
+    assert summary["scope"] == "CPU + memory"
+    assert summary["functions"][0]["energy_j"] == pytest.approx(150 * 1.5, rel=0.06)
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_plan_counts_the_host_on_a_whole_node_only(node, tmp_path, gpus):
+    node.with_gpus(gpus)
+    options = "--freqs 600:1500:450 --repeats 1 --out out -- --until out/policy.json"
+    with Sysfs(tmp_path / "sys").rapl():
+        done = node.dvfs(f"sweep --app APP {options}")
+    assert dvfs.load("out").policy.host_power_w == pytest.approx(150 * (gpus == 1), rel=0.03)
+    assert ("only part of a node" in done.said) == (gpus == 2)
+    node.dvfs(f"plan out --scope {'gpu' if gpus == 1 else 'node'} --out other")
+    assert dvfs.load("other").policy.host_power_w == pytest.approx(150 * (gpus == 2), rel=0.03)
+    assert ("as measured" in read_summary("other")["scope"]) == (gpus == 2)
+
+
+def test_clocks_that_slurm_sets(node):
+    for mhz in (0, 1200, 900):
+        node.gpu.set(core_lock_mhz=mhz)
+        node.dvfs(f"measure --app APP {f'--at {mhz}' * bool(mhz)} --out at-{mhz} -- --steps 12")
+    done = node.dvfs("plan at-0 at-1200 at-900 --objective energy --out out")
+    srun_line = read_summary()["srun"]
+    assert srun_line["option"] == "--gpu-freq=900" and "srun --gpu-freq=900" in done.said
+    assert 0.1 < srun_line["energy_saving"] < 0.5 and not node.gpu.writes
+    assert json.loads(Path("out/policy.json").read_text())["device"] == "Stand-in A"
+
+    wrong = node.dvfs("measure --app APP --at 1.2GHz --out wrong -- --steps 6", 1)
+    assert "ran at 900 MHz" in wrong.said and dvfs.load("wrong").profile["core_mhz"].isna().all()
+    assert "ran at 900 MHz" in node.dvfs("plan at-0 wrong", 1).said
+    node.dvfs("measure --app APP --at 900 --out fewer -- --steps 6")
+    assert "did different work" in node.dvfs("plan at-0 fewer", 1).said
+
+
+def test_the_report_sets_slurm_beside_ours(node, tmp_path):
+    node.dvfs("measure --app APP --out out -- --steps 5", env={"SLURM_JOB_ID": "77"})
+    start_s = round(dvfs.load("out").job.digests[0]["epoch_s"])
+    sacct = tmp_path / "sacct"
+    sacct.write_text(f"#!/bin/sh\necho '77|77|9000|{start_s - 20}|{start_s + 10}|1'\n")
+    sacct.chmod(0o755)
+    done = node.dvfs("report out", env={"PATH": f"{tmp_path}:{node.env['PATH']}"})
+    assert "Slurm, job 77: 9.00 kJ" in done.said and "Before it" in done.said
