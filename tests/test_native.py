@@ -312,7 +312,6 @@ def test_laps_that_cannot_be_guessed_are_reported(play):
     assert seen.notices == {"lap-around-range"}
 
 
-@pytest.mark.xfail(strict=True, reason="the trace's reader counts a guess that was taken back")
 def test_a_wrong_guess_is_no_call(node, program):
     script = "lap [4 ms=10 lap=a ms=10 lap=b ] ms=10 lap=c ms=10 lap=a"
     node.dvfs(f"measure --out out --app {program('script.c')} -- {script}", STATUS)
@@ -348,7 +347,6 @@ def test_python_annotations_are_regions_in_spawned_workers_too(standin_libraries
     assert seen.entered == ["work", "work/inner", "work/inner/started"] * 2 and not seen.notices
 
 
-@pytest.mark.xfail(strict=True, reason="the Python runtime does not call ignore_nvtx")
 def test_python_regions_never_run_beside_nvtx_ranges(standin_libraries):
     script = write_script("""
         import dvfs, nvtx

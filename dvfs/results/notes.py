@@ -93,7 +93,7 @@ def about_recordings(recordings: list[Recording]) -> Iterator[str]:
     if recordings and all(len(recording.timeline.names) == 1 for recording in recordings):
         yield (
             "The application has no regions, so it counts as one function. Mark its functions "
-            "with @dvfs.region to see and tune each."
+            "with @dvfs.region, NVTX ranges or dvfs.h to see and tune each."
         )
 
 
