@@ -1,6 +1,5 @@
 """Traces are written here from known truth, as the agent would write them."""
 
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from standin.trace import begin_trace
 
 import dvfs
 from dvfs.agent.feed import EVENT
@@ -17,7 +17,6 @@ from dvfs.devices.base import Channel, GpuInfo
 from dvfs.runtime.layout import ENTER, EXIT, PLACE_SHIFT, WAITED
 from dvfs.settings import NO_REGION, Trial
 from dvfs.trace.folder import ResultFolder, Run
-from dvfs.trace.writer import TraceWriter, gpu_folder, new_node_folder
 
 BEGIN_S, POLL_S, IDLE_W = 1000.0, 0.004, 55.0
 
@@ -29,19 +28,8 @@ def ns(seconds):
 class Trace:
     def __init__(self):
         self.folder = ResultFolder.create(Path(mkdtemp(dir=".")), Run("measure", []))
-        node = new_node_folder(self.folder.new_launch({}, Trial(MEASURING, "measure")), "node")
-        self.writer, self.gpu = TraceWriter(node), TraceWriter(gpu_folder(node, 0))
-        self.writer.note(
-            host="node",
-            begin_ns=ns(0),
-            epoch_s=0,
-            installed_gpus=1,
-            holds_all_cpus=True,
-            sensors=[],
-            unreadable={},
-            slurm=[None, None],
-        )
-        self.gpu.note(device=asdict(GpuInfo("test", "GPU-0")), ranks=[0], was_busy=False)
+        launch = self.folder.new_launch({}, Trial(MEASURING, "measure"))
+        self.writer, self.gpu = begin_trace(launch, GpuInfo("test", "GPU-0"), ns(0))
         self.lanes = 0
 
     def thread(self, events):

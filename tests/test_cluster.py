@@ -109,7 +109,7 @@ def test_dvfs_may_come_before_the_launcher(node):
 
 
 def test_sph_exchanges_halos_under_dvfs(node):
-    line = "measure --app sph.py --device cpu --out out -- --steps 3 --side 8"
+    line = "measure --app sph.py --device cpu --out out -- --steps 3 --side 9"
     under_mpi(node, 2, line).finish()
     calls = dvfs.load("out").job.rank_functions.set_index(["function", "rank"])["calls"]
     halos = calls[calls.index.get_level_values(0).str.contains("Halo")]

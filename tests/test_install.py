@@ -31,5 +31,5 @@ def test_the_wheel_has_one_name_and_sweeps_its_workload_in_an_empty_folder(tmp_p
     assert "comes with dvfs" in done.stderr and "SIMULATED" in done.stderr
     assert done.stdout.startswith("sph: 1,728 particles")
     policy = json.loads(Path("empty/out/policy.json").read_text())
-    assert policy["simulated"] and len(policy["functions"]) == 8
+    assert policy["simulated"] and len(policy["functions"]) == 9
     assert Path("empty/out/report.html").stat().st_size

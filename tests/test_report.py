@@ -250,7 +250,7 @@ def test_a_long_front_of_many_functions_stays_small():
 
 def test_a_million_calls_make_a_small_page():
     launch = rehearsal(steps=50).run(Path("out"), Policy({})).recordings[0].launch
-    path = launch.path / events_file(0)
+    path = launch.node.path / events_file(0)
     events = np.fromfile(path, EVENT_TYPE)
     many = np.tile(events, 5000)
     many["at_ns"] = np.linspace(events["at_ns"][0], events["at_ns"][-1], len(many))

@@ -3,7 +3,6 @@
 import json
 import struct
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from standin.trace import begin_trace
 from test_report import Page
 from test_report_folders import CLOCKS
 
@@ -55,7 +55,10 @@ def traced(*threads, peaks=PEAKS, shares=(), out="out"):
     """`shares` are readings of FLOP_SHARE, one every 0.1 s from 0."""
     folder = ResultFolder.create(Path(out), Run("measure", ["app"]))
     path = folder.new_launch({}, Trial(Schedule(), "measure"))
-    notes, end_s = [{"device": asdict(GPU), "host": "n", "begin_ns": BEGIN_NS}], 0
+    node, gpu = begin_trace(path, GPU, BEGIN_NS)
+    node.flush()
+    gpu.flush()
+    path, notes, end_s = node.folder, [], 0
 
     def walk(body, parent, now_s):
         def event(place, kind, waited):
@@ -82,16 +85,18 @@ def traced(*threads, peaks=PEAKS, shares=(), out="out"):
         return now_s
 
     for lane, body in enumerate(threads):
-        notes.append({"lane": lane, "version": VERSION, "pid": 1, "env": {}})
+        notes.append({"lane": lane, "version": VERSION, "pid": 1, "env": {}, "on": [0]})
         records, places = [], {(): 0}
         end_s = max(end_s, walk(body, (), 0.0))
         (path / events_file(lane)).write_bytes(b"".join(records))
-    notes.append({"end_ns": BEGIN_NS + round(end_s * 1e9), "read_cost_s": None})
-    (path / NOTES).write_text("".join(json.dumps(note) + "\n" for note in notes))
+    notes.append({"end_ns": BEGIN_NS + round(end_s * 1e9)})
+    (path / NOTES).write_text(
+        (path / NOTES).read_text() + "".join(json.dumps(note) + "\n" for note in notes)
+    )
     times = [0, *(BEGIN_NS + n * 10**8 for n in range(len(shares)))]
     changes = [n for n in range(len(shares)) if n == 0 or shares[n] != shares[n - 1]]
     samples = [(times[n], times[n + 1], Channel.FLOP_SHARE, shares[n]) for n in changes]
-    np.array(samples, SAMPLE_TYPE).tofile(path / SAMPLES)
+    np.array(samples, SAMPLE_TYPE).tofile(gpu.folder / SAMPLES)
     folder.end_launch(0)
     if peaks:
         save_peaks(folder.path, peaks)

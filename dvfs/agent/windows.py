@@ -85,6 +85,7 @@ class Windows:
             if count < self.bookings[0].first:
                 break
             booking = self.bookings.popleft()
-            steps_left = booking.steps if booking.may_shift else booking.end - count
+            shifts = booking.may_shift and self.on_entry  # a GPU that came later must catch up
+            steps_left = booking.steps if shifts else booking.end - count
             if steps_left > 0:
                 self.current, self.start_s = replace(booking, first=count, steps=steps_left), at_s

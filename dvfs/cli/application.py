@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from dvfs.errors import DvfsError, say
+from dvfs.cluster.placement import say_once
+from dvfs.errors import DvfsError
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -23,7 +24,7 @@ def find_app(app: str) -> tuple[list[str], bool]:
     """The command, and whether it is a bundled workload."""
     path, bundled = Path(os.path.expanduser(app)), bundled_folder() / app  # noqa: PTH111
     if not path.exists() and app == path.name and path.suffix == ".py" and bundled.is_file():
-        say(f"There is no {app} here, so this is the workload that comes with dvfs.")
+        say_once(f"There is no {app} here, so this is the workload that comes with dvfs.")
         path = bundled
     if path.is_file() and path.suffix == ".py":
         return [

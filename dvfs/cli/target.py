@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from dvfs.agent.node import named_gpus
 from dvfs.cli.application import find_app
+from dvfs.cluster.placement import say_once
 from dvfs.devices.absent import NO_GPU, NoGpu
 from dvfs.devices.base import GpuInfo, NoGpuError
 from dvfs.devices.host import find_host
-from dvfs.errors import DvfsError, say
+from dvfs.errors import DvfsError
 from dvfs.guardian.client import refuse_if_uncontrollable
 from dvfs.simulator.card import Card
 
@@ -40,7 +41,7 @@ def find_target(words: list[str], device: str | None, controls: bool) -> Target:
                     " ".join([str(error), *remedies])
                     + f"{alone} To try dvfs on a simulated one, add --device sim:a100."
                 ) from None
-            say("No GPU found, so this runs on a SIMULATED A100.")
+            say_once("No GPU found, so this runs on a SIMULATED A100.")
             device = "sim:a100"
         else:
             if controls and device == NO_GPU:
@@ -50,6 +51,6 @@ def find_target(words: list[str], device: str | None, controls: bool) -> Target:
             return Target(words, device, gpu.info)
     assert device is not None
     if is_bundled and "scale=" not in device:
-        say(f"The simulator takes this small problem as {BUNDLED_SCALE:,} times its size.")
+        say_once(f"The simulator takes this small problem as {BUNDLED_SCALE:,} times its size.")
         device += f",scale={BUNDLED_SCALE}"
     return Target(words, device, Card.from_spec(device).info())

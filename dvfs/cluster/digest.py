@@ -63,6 +63,7 @@ def _digest(node: NodeTrace, recordings: list[Recording]) -> Digest:
         "has_ended": node.end_s is not None,
         "faults": node.faults,
         "remarks": list(dict.fromkeys(remarks)),
+        "patterns": sorted({note["pattern"] for note in node.noted("pattern")}),
         "size": node.size,
         "statuses": {str(note["joined"]): None for note in node.noted("joined")}
         | {str(note["left"]): note["status"] for note in node.noted("left")},

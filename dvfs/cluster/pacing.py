@@ -75,7 +75,6 @@ def _energy_terms(
     scale = (common_s * power_w).mean(skipna=False) / (own_s * own_w)
     waiting_w = short_s.mul(waits_w, axis=0).mean(skipna=False) / own_s
     known = np.isfinite(scale) & np.isfinite(waiting_w)
+    terms = pd.concat([scale, waiting_w], axis=1)[known].to_numpy().T.tolist()
     names = list(map(str, scale.index[known]))
-    return dict(zip(names, scale[known], strict=True)), dict(
-        zip(names, waiting_w[known], strict=True)
-    )
+    return dict(zip(names, terms[0], strict=True)), dict(zip(names, terms[1], strict=True))

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dvfs.errors import say
+
 Variables = Mapping[str, str]
 
 SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
@@ -53,6 +55,13 @@ def placement_in(env: Variables) -> Placement | None:
 def _whole(env: Variables, name: str | None) -> int | None:
     text = env.get(name or "", "")
     return int(text) if text.isdecimal() else None
+
+
+def say_once(text: str) -> None:
+    """What every rank finds, the lead alone says."""
+    placement = placement_in(os.environ)
+    if placement is None or placement.is_lead:
+        say(text)
 
 
 def host_name() -> str:

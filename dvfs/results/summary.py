@@ -43,6 +43,8 @@ def summarise(results: Results) -> dict[str, Any]:
         summary["job"] = job_summary(job := results.job)
         remarks = [*about_job(job, run.goal if results.explores else None), *remarks]
         remarks += [each for digest in job.digests for each in digest["remarks"]][:MAX_REMARKS]
+        matched = {pattern for digest in job.digests for pattern in digest["patterns"]}
+        remarks += notes.about_marking(run.marking.functions, matched)
         remarks += notes.about_profile(results.profile)
         if not job.has_gpus:
             summary["scope"] = " + ".join(PART_NAMES[part] for part in job.host_parts) or "none"

@@ -12,6 +12,7 @@ from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import MEASURING, Job, probe_for
 from dvfs.cluster.placement import Placement, placement_in
 from dvfs.errors import DvfsError
+from dvfs.marking import Marking
 from dvfs.policy import read_policy
 from dvfs.runtime import regions
 from dvfs.runtime.gpu_queue import find_queues
@@ -107,7 +108,13 @@ def _load_policy(path: Path, device: str | None) -> bool:
             return True  # a worker that runs its parent's script again
         _warn_once("load_policy is ignored, because dvfs is already attached to this process.")
         return False
-    schedule, in_use = read_policy(path).schedule(), _device_in_use()
+    policy, in_use = read_policy(path), _device_in_use()
+    if policy.marking != Marking():
+        raise DvfsError(
+            "This policy was made with --function or --nvtx, whose regions exist only under "
+            "`dvfs run`. Apply it with that."
+        )
+    schedule = policy.schedule()
     # Ranks share an agent, since they may share a GPU. Each simulates a GPU of its own.
     placement = None if (device or "").startswith("sim:") else placement_in(os.environ)
     job = Job(

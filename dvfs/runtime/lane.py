@@ -10,6 +10,7 @@ from _thread import get_native_id
 from sys import modules
 from time import monotonic_ns
 
+from dvfs.instrument.own_marks import ignore_nvtx
 from dvfs.runtime.gpu_queue import (
     Queue,
     drain_jax,
@@ -76,6 +77,7 @@ class Lane:
     """A usual boundary runs only `move`. `enter` and `exit` cover every other case as well."""
 
     def __init__(self, session: str) -> None:
+        ignore_nvtx()
         self.session, self.pid = session, os.getpid()
         self.name = f"{self.pid}-{os.urandom(4).hex()}"
         file = os.open(f"{session}/{self.name}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)

@@ -109,6 +109,13 @@ def _records(path: Path, kind: np.dtype[Any]) -> Array:
     return np.fromfile(path, kind, size // kind.itemsize) if size else np.empty(0, kind)
 
 
+def _wrong_guesses(at_ns: Array, flags: Array) -> Array:
+    """A lap that was entered on a guess is taken back by an exit at the same time, not WAITED."""
+    undone = np.flatnonzero(flags[1:] & (WAITED | KIND_MASK) == EXIT)
+    undone = undone[(flags[undone] & KIND_MASK == ENTER) & (at_ns[undone] == at_ns[undone + 1])]
+    return np.concatenate([undone, undone + 1])
+
+
 class NodeTrace:
     """What one agent recorded: the application's threads, and the host's sensors."""
 
@@ -152,6 +159,8 @@ class NodeTrace:
             is_boundary = ((flags & KIND_MASK) == ENTER) | ((flags & KIND_MASK) == EXIT)
             if not is_boundary.all():
                 records, flags = records[is_boundary], flags[is_boundary]
+            if len(guesses := _wrong_guesses(records["at_ns"], flags)):
+                records, flags = np.delete(records, guesses), np.delete(flags, guesses)
             place = (records["code"] >> PLACE_SHIFT).astype(np.int32)
             unnamed = np.flatnonzero(place >= len(known))  # newer than our notes
             keep = slice(unnamed[0] if len(unnamed) else None)
