@@ -41,6 +41,7 @@ def own_cache(tmp_path_factory):
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DVFS_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("DVFS_SYSFS", str(tmp_path / "sys"))  # never this machine's sensors
+    monkeypatch.setenv("ZEUSD_SOCK_PATH", str(tmp_path / "no-zeusd"))
     monkeypatch.chdir(tmp_path)
 
 

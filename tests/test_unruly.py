@@ -8,8 +8,6 @@ import pandas as pd
 from standin.node import wait_for, write_script
 
 import dvfs
-from dvfs.trace.folder import ResultFolder
-from dvfs.trace.reader import read_launches
 
 MEASURE = "measure --app script.py --out out"
 
@@ -22,7 +20,7 @@ def measure(node, script):
 
 
 def notices():
-    return read_launches(ResultFolder.open(Path("out")))[0].notices
+    return dvfs.load("out").recordings[0].launch.notices
 
 
 def test_unbalanced_regions_are_reported(node):

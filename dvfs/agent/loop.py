@@ -16,6 +16,7 @@ from dvfs.agent.sampler import FROZEN_NS, MS, HostSampler
 from dvfs.agent.station import Station
 from dvfs.agent.timetable import Timetable
 from dvfs.cluster.placement import holds_all_cpus, host_name
+from dvfs.devices.select import unknown_order_error
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.policy import read_policy
@@ -219,11 +220,7 @@ class Loop:
             if not (job.whole_launch or roster.guess_is_safe()):
                 return
             if not self.node.shown_to(os.environ)[1]:
-                raise DvfsError(
-                    "This node has GPUs of several models, so it is not clear which one the "
-                    "application uses. Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put a UUID in "
-                    "CUDA_VISIBLE_DEVICES."
-                )
+                raise unknown_order_error(roster.in_use[0].info)
         for station in roster.in_use:
             if station.switcher is None:
                 self._check_fits(station)

@@ -100,9 +100,9 @@ def _root(
 @cli.command()
 def doctor(device: Device = None, control: Control = None) -> None:
     """Show what this machine can measure and set. It only reads."""
-    from dvfs.cli import upkeep
+    from dvfs.cli import doctor
 
-    raise Exit(upkeep.doctor(device))
+    raise Exit(doctor.doctor(device))
 
 
 @cli.command()
@@ -315,9 +315,9 @@ def restore(
     ] = False,
 ) -> None:
     """Undo what a killed run left behind."""
-    from dvfs.cli import upkeep
+    from dvfs.cli import restore
 
-    raise Exit(upkeep.restore(device, force))
+    raise Exit(restore.restore(device, force))
 
 
 @cli.command()

@@ -19,5 +19,8 @@ class NoGpu:
     def foreign_lock_mhz(self) -> int | None:
         return None
 
-    def write(self, axis: str, value: float | None) -> None:
+    def performance_level(self) -> str | None:
+        return None
+
+    def write(self, axis: str, value: float | str | None) -> None:
         raise DvfsError("dvfs sets the clocks of GPUs only. Leave out --device cpu.")

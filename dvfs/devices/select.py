@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from dvfs.devices.base import AMD, NVIDIA, Gpu, NoGpuError, pci_numbers
+from dvfs.devices.base import AMD, NVIDIA, Gpu, GpuInfo, NoGpuError, pci_numbers
 from dvfs.errors import DvfsError
 
 CUDA, HIP, ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
@@ -80,8 +80,8 @@ def order_is_known(gpus: Sequence[Gpu], env: Mapping[str, str] = os.environ) -> 
     return env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({g.info.name for g in gpus}) == 1
 
 
-def unknown_order_error(gpu: Gpu) -> DvfsError:
-    if gpu.info.vendor == AMD:
+def unknown_order_error(gpu: GpuInfo) -> DvfsError:
+    if gpu.vendor == AMD:
         return DvfsError(
             "This version of ROCm does not tell how it numbers the GPUs, so it is not clear which "
             f"one the application uses. Put a UUID from `dvfs doctor` in {ROCR}."

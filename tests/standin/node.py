@@ -106,7 +106,9 @@ class Node:
         self.gpu = self.gpus[0]
         self.numbers = itertools.count()
         self.started = []
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")} | {
+        self.env = {
+            k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "ROCR_", "HIP_"))
+        } | {
             "LD_LIBRARY_PATH": str(libraries),
             "STANDIN_STATE": str(self.state),
             "PYTHONPATH": f"{HERE.parent}:{HERE / 'fake'}",
