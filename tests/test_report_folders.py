@@ -67,7 +67,7 @@ def planned(out, functions=3, clocks=range(810, 1411, 120), unlocked=False, **go
             time_s = top_s * (1 - follows + follows / speed)
             lines.append(f"f{index},{mhz or ''},,,{time_s},{time_s * (100 + 200 * speed**3)}")
     Path("table.csv").write_text("\n".join(lines))
-    replan.plan(Path("table.csv"), lambda old: replace(old, **goal), None, True, Path(out))
+    replan.plan([Path("table.csv")], lambda old: replace(old, **goal), None, True, Path(out))
     return dvfs.load(out)
 
 
