@@ -15,11 +15,12 @@ from dvfs.agent.roster import Roster
 from dvfs.agent.sampler import FROZEN_NS, MS, HostSampler
 from dvfs.agent.station import Station
 from dvfs.agent.timetable import Timetable
-from dvfs.cluster.placement import holds_all_cpus, host_name
+from dvfs.cluster.placement import holds_all_cpus, host_name, placement_in
 from dvfs.devices.select import unknown_order_error
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.policy import read_policy
+from dvfs.runtime.layout import GPU_VARIABLES
 from dvfs.settings import DEFAULT, Schedule, SwitchTiming, Trial
 from dvfs.trace.writer import TraceWriter, new_node_folder
 
@@ -55,6 +56,8 @@ class Loop:
             Timetable(Path(job.trace)) if job.explores and job.door and job.trace else None
         )
         self.may_control = job.probe != DEFAULT
+        # `dvfs.measure` in a rank is about that process, and no other rank is missing from it.
+        self.is_lone_rank = job.attached and not job.door and bool(placement_in(os.environ))
         self.awaits_trials = False
         self.idle_at_window = -1  # the owner had nothing to add, and will not until this one ends
         self.windows_closed = 0
@@ -176,6 +179,8 @@ class Loop:
     def _take_news(self) -> bool:
         news, roster = self.node.feed.poll(), self.roster
         for note in news.notes:
+            if "env" in note and self.is_lone_rank:
+                note["env"] = {k: v for k, v in note["env"].items() if k in GPU_VARIABLES}
             self.trace.note(**note)
             roster.learn(note)
         for lane, records in news.events:
