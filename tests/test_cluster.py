@@ -193,9 +193,10 @@ def test_where_the_launcher_spares_the_rest_they_finish(node, crashing):
     assert {row["function"]: row["calls"] for row in summary["functions"]}["compute"] == 70
 
 
-def test_a_rank_with_other_regions_holds_nobody_up(node):
+@pytest.mark.parametrize("stray", [0, 2])
+def test_a_rank_with_other_regions_holds_nobody_up(node, stray):
     node.with_gpus(3)
-    options = "--freqs 600:1500:450 --repeats 1 --out out -- --stray 2 --until out/policy.json"
+    options = f"--freqs 600,900 --out out -- --stray {stray} --until out/policy.json"
     done = under_mpi(node, 3, f"sweep --app RANK {options}").finish()
     assert "1 of the GPUs took no part" in done.said and dvfs.load("out").no_plan is None
     assert_restored(node)
@@ -262,6 +263,29 @@ def test_each_launch_gets_a_folder_and_none_is_overwritten(node):
     assert [len(dvfs.load(folder).job.ranks) for folder in folders] == [2, 2]
     for task in srun(node, ["a", "b"], f"measure --app RANK --out {folders[0]}"):
         assert "never overwritten" in task.finish(1).said
+
+
+def test_torchrun(node):
+    torch = pytest.importorskip("torch")
+    node.with_gpus(2)
+    site = Path(torch.__file__).parent.parent
+    node.python(
+        *("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2", "-m", "dvfs"),
+        *words_of("tune --app RANK --budget 4s --out out -- --no-mpi --until out/policy.json"),
+        env={"PYTHONPATH": f"{node.env['PYTHONPATH']}:{site}"},
+    ).finish()
+    assert dvfs.load("out").policy.ranks == 2
+    assert_restored(node)
+
+
+def test_a_block_in_a_rank_is_measured_by_itself(node):
+    script = write_script("""
+        import dvfs
+        with dvfs.measure(out="out"), dvfs.region("inner"):
+            pass
+    """)
+    node.python(script, env={"RANK": "1", "WORLD_SIZE": "4"}).finish()
+    assert not read_summary()["job"]["partial"]
 
 
 def test_ranks_cannot_relaunch_themselves(node):

@@ -31,21 +31,33 @@ class Booker:
         self.lead: Windows | None = None
         self.peers: list[Windows] = []  # on this node
         self.unmeasured: list[Trial] = []
+        self.has_measured = False
         self.anchor: str | None = None
         self.anchor_until_s = 0.0
         self.known: set[str] | None = None  # what the finished exploration has seen repeat
         self.finished_s = 0.0
         self.spent_before_s: dict[str, float] = {}
 
-    def lead_by(self, windows: Windows | None) -> None:
+    def choose_lead(self, peers: list[Windows]) -> None:
+        """The GPU whose regions most others share. Of equals, the present lead or the first."""
+
+        def merit(one: Windows) -> tuple[int, bool]:
+            names = one.rhythm.beats.keys()
+            sharing = sum(not names.isdisjoint(other.rhythm.beats) for other in peers)
+            return sharing, one is self.lead and self.has_measured
+
+        self.peers, best = peers, max(peers, key=merit, default=None)
+        if best is self.lead:
+            return
         if self.lead:
             self.lead.on_entry = None
             self.publish({"cancel": True})
-        self.lead, self.anchor = windows, None
-        if windows:
-            windows.on_entry = self._entered
+        self.lead, self.anchor = best, None
+        if best:
+            best.on_entry = self._entered
 
     def measured(self, number: int) -> None:
+        self.has_measured = True
         self.unmeasured = [trial for trial in self.unmeasured if trial.number != number]
 
     def wants_trials(self) -> bool:

@@ -161,8 +161,10 @@ class Loop:
             self.pulse_ns = now_ns + PULSE_NS
             self.trace.note(pulse_ns=now_ns)
         self._flush()
-        if self.may_control and self.booker and self.booker.has_new_work(now_ns / 1e9):
-            self.idle_at_window = -1
+        if self.may_control and self.booker:
+            self._choose_lead()
+            if self.booker.has_new_work(now_ns / 1e9):
+                self.idle_at_window = -1
         if self.may_control and self.timetable and not self.booker:
             for order in self.timetable.read():
                 self._obey(order)
@@ -207,9 +209,7 @@ class Loop:
         if booker is None:
             return
         active = [station for station in roster.in_use if station.pilot.lanes]
-        booker.peers = [station.windows for station in active]
-        if booker.lead not in booker.peers and (booker.lead or active):
-            booker.lead_by(active[0].windows if active else None)
+        booker.choose_lead([station.windows for station in active])
         is_alone = len(active) <= 1 and not (roster.has_ranks and len(self.stations) > 1)
         has_other_nodes = self.job.door and len(roster.joined) != self.job.ranks
         booker.notice = ACROSS_NODES if has_other_nodes else ALONE if is_alone else ON_NODE
