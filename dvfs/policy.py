@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from dvfs.devices.base import GpuInfo
 from dvfs.errors import DvfsError
 from dvfs.goal import TIME_EXPONENTS
 from dvfs.marking import Marking
+from dvfs.runtime.layout import MAX_PLACES
 from dvfs.settings import AXES, DEFAULT, NO_REGION, Schedule, Setting, SwitchTiming
 
 FORMAT = 1
 MAX_SWITCH_S = 60
+MAX_BYTES, MAX_FUNCTIONS = 32_000_000, MAX_PLACES
 
 
 @dataclass(frozen=True)
@@ -83,17 +86,44 @@ class Policy:
 def read_policy(path: Path) -> Policy:
     path = path / "policy.json" if path.is_dir() else path
     try:
-        return policy_from_json(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)  # a pipe tells no size
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB, which is the limit")
+        return policy_from_json(_parse(data))
     except OSError as error:
         raise DvfsError(
             f"Cannot read the policy {path}: {error.strerror}. "
             "`dvfs sweep`, `tune` and `plan` write policy.json into their result folder."
         ) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise DvfsError(
             f"The policy {path} is damaged: {error}. "
             "Correct it, or write it again with `dvfs plan DIR`."
         ) from None
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError("its brackets nest hundreds deep, and a policy needs three") from None
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos :][:30].partition("\n")[0]
+        if not found:
+            raise ValueError("it is empty or cut short") from None
+        raise ValueError(
+            f"it stops being JSON in line {error.lineno}, at {found!r}. JSON needs double quotes "
+            "and commas between items, and has no comments and no comma after the last item"
+        ) from None
+
+
+def _check_keys(what: str, fields: dict[str, Any], known: Collection[str]) -> None:
+    """A mistyped key would silently count as left out."""
+    if unknown := sorted(set(fields) - set(known)):
+        raise ValueError(f"{what} has {unknown[0]!r}, which is not one of {', '.join(known)}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -107,15 +137,23 @@ def policy_from_json(fields: Any) -> Policy:
     if not isinstance(fields, dict) or "format" not in fields or fields.get("functions") is None:
         raise ValueError('it needs "format" and "functions"')
     if fields["format"] != FORMAT:
-        raise ValueError(f"its format is {fields['format']!r}, and this dvfs reads format {FORMAT}")
+        found = f"{fields['format']!r}{' in quotes' * isinstance(fields['format'], str)}"
+        raise ValueError(f"its format is {found}, and this dvfs reads format {FORMAT}")
 
     def get(key: str, kind: type, default: Any = None) -> Any:
         value = fields.get(key)
+        if kind is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
         if value is not None and not isinstance(value, kind):
             raise ValueError(f'"{key}" cannot be {json.dumps(value)[:60]}')
         return default if value is None else value
 
-    objective = get("objective", str, "edp").lower()
+    _check_keys("it", fields, ["format", *Policy.__dataclass_fields__])
+    _check_keys('"marking"', get("marking", dict, {}), Marking.__dataclass_fields__)
+    _check_keys('"switch"', get("switch", dict, {}), SwitchTiming.__dataclass_fields__)
+    if (count := len(get("functions", dict)) + len(get("keep_current", list, []))) > MAX_FUNCTIONS:
+        raise ValueError(f"it names {count:,} functions, and the limit is {MAX_FUNCTIONS:,}")
+    objective = get("objective", str, "edp").strip().lower()
     if objective not in TIME_EXPONENTS:
         raise ValueError(f'"objective" is {objective!r}, not edp, ed2p or energy')
     switch, single = get("switch", dict, {}), get("best_single", dict)
@@ -146,11 +184,12 @@ def policy_from_json(fields: Any) -> Policy:
 def _setting(name: str, axes: Any) -> Setting:
     if not isinstance(axes, dict):
         raise ValueError(f'{name!r} should look like {{"core_mhz": 1200}}')
-    if unknown := sorted(set(axes) - set(AXES)):
-        raise ValueError(f"{name!r} has {unknown[0]!r}, which is not one of {', '.join(AXES)}")
+    _check_keys(repr(name), axes, AXES)
     core, mem, power = values = [_number(axes.get(axis), f"{axis} of {name!r}") for axis in AXES]
     if any(value is not None and value < 1 for value in values):
         raise ValueError(f"{name!r} has a setting below 1. Write MHz, W, or null for unlocked")
+    if small := [mhz for mhz in (core, mem) if mhz and mhz < 10]:
+        raise ValueError(f"{name!r} has a clock of {small[0]:g}. Write it in MHz")
     return Setting(round(core) if core else None, round(mem) if mem else None, power)
 
 

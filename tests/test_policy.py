@@ -81,10 +81,26 @@ def test_a_file_that_is_cut_short_is_refused(policy, data):
         ('{"format": 1, "functions": {"f": {"core_mhz": 0}}}', "null for unlocked"),
         ('{"format": 1, "functions": {"f": {}, "f": {}}}', "2 times"),
         ('{"format": 1, "functions": {}, "switch": {"lag_s": 1e300}}', "that slow"),
-        ("[" * 100_000, "is damaged"),
+        ("[" * 100_000, "nest hundreds deep"),
+        ('{"format": "1", "functions": {}}', "'1' in quotes"),
+        ('{"format": 1,\n"functions": {},\n}', "line 3, at '}'"),
+        ('{"format": 1, "functions": {}, "keep_curent": []}', "'keep_curent', which is not"),
+        ('{"format": 1, "functions": {}, "marking": {"function": ["f"]}}', "not one of functions"),
+        ('{"format": 1, "functions": {"f": {"core_mhz": 1.41}}}', "Write it in MHz"),
     ],
     ids=lambda text: text[-24:],
 )
 def test_mistakes_are_named(text, said):
     with pytest.raises(DvfsError, match=said):
         read(text)
+
+
+def test_a_whole_number_may_have_a_point():
+    assert read('{"format": 1.0, "functions": {}, "ranks": 2.0}').ranks == 2
+
+
+def test_the_limits():
+    with pytest.raises(DvfsError, match="131,073 functions"):
+        read(json.dumps({"format": 1, "functions": dict.fromkeys(range(131_073), {})}))  # noqa: RUF024
+    with pytest.raises(DvfsError, match="larger than 32 MB"):
+        read_policy(Path("/dev/zero"))

@@ -74,6 +74,10 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(text):
         (CLEAN.replace("1005", "1.0"), "core_mhz in row 2"),
         (CLEAN.replace("2.8", "2,8"), "row 4 has 7 cells"),
         (CLEAN.replace("gemm,1005", "ge\u200bmm,1005"), "invisible"),
+        (CLEAN.replace("gemm,1005", "GEMM,1005"), "case or form"),
+        (CLEAN.replace("gemm,1005", "a\u0308,1005").replace("gemm", "\xe4"), "invisible"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("700", "1.700"), "row 5 is '1.700'"),
+        (CLEAN.replace(",", ";").replace("700", "1,700"), "fraction or thousands"),
         (CLEAN + "Total,,,,6.81,1720.5\n", "is a sum"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (CLEAN.replace("gemm,1410", "gemm,1200").replace("gemm,1005", "gemm,900"), "no baseline"),
@@ -83,6 +87,22 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(text):
 def test_a_bad_table_is_refused_with_its_cause(text, cause):
     with pytest.raises(dvfs.DvfsError, match=cause):
         policy_for(text)
+
+
+def test_names_that_differ_in_case_can_be_two_functions():
+    assert set(table_of(CLEAN.replace("stream", "GEMM"))["function"]) == {"gemm", "GEMM"}
+
+
+def test_thousands_may_stand_apart():
+    assert table_of(CLEAN.replace("700", "1\xa0700"))["energy_j"].max() == 1700
+
+
+def test_a_table_is_refused_as_soon_as_it_passes_a_limit():
+    rows = "".join(f"f{n},,,,1,1\n" for n in range(3000))
+    with pytest.raises(dvfs.DvfsError, match="by row 2002 it has 2001 functions and 1 settings"):
+        table_of(f"{HEADER}\n{rows}")
+    with pytest.raises(dvfs.DvfsError, match="larger than 100 MB"):
+        read_table(Path("/dev/zero"))
 
 
 @given(

@@ -6,10 +6,12 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from standin.inside import find  # noqa: F401
 
 from dvfs import DvfsError
 from dvfs.cli import values
 from dvfs.devices.base import GpuInfo
+from dvfs.devices.select import visible_gpus
 from dvfs.goal import Goal
 from dvfs.search.space import Span, make_settings
 from dvfs.settings import AXES
@@ -41,10 +43,43 @@ def chosen(text, axis="core_mhz"):
         ("1005:1410:45", Span(1005, 1410, 45)),
         ("1.005-1.41GHz", Span(1005, 1410)),
         ("1005, 1200,", [1005, 1200]),
+        ("1005 1200 MHz", [1005, 1200]),
     ],
 )
 def test_ways_to_write_clocks(text, wanted):
     assert values.parse_axis(text, "core_mhz") == wanted
+
+
+@pytest.mark.parametrize("text", ["1410", " 1410 MHz", "1.41GHz", "1,41 ghz"])
+def test_ways_to_write_one_clock(text):
+    assert values.parse_clock(text) == 1410
+
+
+@pytest.mark.parametrize("text", ["90 minutes", "1.5 hours", "1:30:00"])
+def test_ways_to_write_a_budget(text):
+    assert values.parse_budget(text) == 5400
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "asked"),
+    [
+        (values.parse_clock, "1.41", "Did you mean 1.41GHz"),
+        (values.parse_budget, "1:30", "1h30m or 1m30s"),
+        (chosen, "1,2GHz", "1.2GHz, or 1GHz,2GHz"),
+    ],
+)
+def test_what_is_ambiguous_is_asked_about(parse, text, asked):
+    with pytest.raises(DvfsError, match=asked):
+        parse(text)
+
+
+def test_ways_to_name_gpus(node, find):  # noqa: F811
+    first, second, third = (gpu.uuid for gpu in node.with_gpus(3))
+    find()
+    assert [each.info.uuid for each in visible_gpus(f"0, {third.lower()}")] == [first, third]
+    assert [each.info.uuid for each in visible_gpus("all")] == [first, second, third]
+    with pytest.raises(DvfsError, match="Which is meant"):
+        visible_gpus("cuda:1")
 
 
 @given(clocks, clocks)

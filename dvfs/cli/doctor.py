@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from dvfs.cli.permission import ways_to_set
+from dvfs.devices.absent import NO_GPU
 from dvfs.devices.base import AMD, AUTO, AXIS_NAMES, NVIDIA, Channel, Gpu, NoGpuError
 from dvfs.devices.control import SUDO, chosen_way
 from dvfs.devices.host import find_host
@@ -37,7 +38,7 @@ def doctor(device: str | None) -> int:
         return 0
     way, gpus = chosen_way(), []
     try:
-        gpus = visible_gpus(device)
+        gpus = [] if device == NO_GPU else visible_gpus(device)
     except NoGpuError as error:
         terminal.line(
             f"{error} `dvfs plan` and `dvfs report` need none, "

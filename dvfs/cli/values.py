@@ -11,7 +11,12 @@ from dvfs.search.space import OPTIONS, Span, Wanted
 NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+)"
 CLOCK_UNITS = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
 POWER_UNITS = {"": 1.0, "w": 1.0, "kw": 1e3}
-TIME_UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+TIME_UNITS = (
+    dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1)
+    | dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60)
+    | dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600)
+)
+LIST_MARK = r"[,;]|(?<=[\da-zA-Z])\s+(?=\d)"
 
 
 def _split(text: str) -> tuple[float, str]:
@@ -24,10 +29,17 @@ def _split(text: str) -> tuple[float, str]:
 def parse_axis(text: str, axis: str) -> Wanted:
     is_power = axis == "power_limit_w"
     units = POWER_UNITS if is_power else CLOCK_UNITS
+    if found := re.fullmatch(r"\s*(\d),(\d+)\s*(ghz|kw)\s*", text, re.IGNORECASE):
+        whole, rest, unit = found.groups()
+        raise DvfsError(
+            f"{OPTIONS[axis]} {text} could be one value or two. "
+            f"Write {whole}.{rest}{unit}, or {whole}{unit},{rest}{unit}."
+        )
     ends = re.split(r":|-|–|\.\.", text)
     try:
         parts = [
-            _split(part) for part in (ends if len(ends) > 1 else re.split("[,;]", text.strip(" ,")))
+            _split(part)
+            for part in (ends if len(ends) > 1 else re.split(LIST_MARK, text.strip(" ,")))
         ]
         shared = next((unit for _, unit in reversed(parts) if unit), "")  # as in 1.0-1.4GHz
         scaled = (number * units[unit or (shared if number < 10 else "")] for number, unit in parts)
@@ -44,9 +56,11 @@ def parse_axis(text: str, axis: str) -> Wanted:
 
 def parse_clock(text: str) -> int:
     try:
-        number, unit = _split(text)
-        if (mhz := round(number * CLOCK_UNITS[unit])) >= 10:
+        number, unit = _split(text.replace(",", ".") if "ghz" in text.lower() else text)
+        if 10 <= (mhz := round(number * CLOCK_UNITS[unit])) < 10**5:
             return mhz
+        if number and not unit and mhz < 10:
+            raise DvfsError(f"--at counts in MHz. Did you mean {number:g}GHz?")
     except KeyError:
         pass
     raise DvfsError(f"Cannot read --at {text!r}. Write one core clock, such as 1200 or 1.2GHz.")
@@ -70,8 +84,14 @@ def parse_slowdown(text: str) -> float:
 
 
 def parse_budget(text: str) -> float:
+    if found := re.fullmatch(r"(\d+):(\d\d)", text.strip()):
+        first, second = found.groups()
+        raise DvfsError(
+            f"--budget {text} could mean {first}h{second}m or {first}m{second}s. Write one of them."
+        )
+    timed = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", text.strip())  # as Slurm's --time
     try:
-        parts = [_split(part) for part in re.split(r"(?<=[a-zA-Z])\s*(?=\d)", text)]
+        parts = [_split(part) for part in re.split(r"(?<=[a-zA-Z])\s*(?=\d)", timed)]
         if seconds := sum(number * TIME_UNITS[unit] for number, unit in parts):
             return seconds
     except KeyError:
@@ -107,7 +127,7 @@ def parse_goal(
     """An objective or a limit replaces both of the earlier ones."""
     goal = earlier
     if objective is not None or max_slowdown is not None:
-        objective = "energy" if objective is None else objective.lower()
+        objective = "energy" if objective is None else objective.strip().lower().replace("²", "2")
         if objective not in TIME_EXPONENTS:
             raise DvfsError(f"There is no objective {objective!r}. Choose edp, ed2p or energy.")
         limit = None if max_slowdown is None else parse_slowdown(max_slowdown)
@@ -121,7 +141,7 @@ def parse_goal(
                 f"Cannot read --host-power {host_power!r}. Write watts, such as 150."
             ) from None
     is_asked = bool(scope or os.environ.get("DVFS_SCOPE"))
-    scope = (scope or os.environ.get("DVFS_SCOPE") or earlier.counts).lower()
+    scope = (scope or os.environ.get("DVFS_SCOPE") or earlier.counts).strip().lower()
     if scope not in ("auto", "gpu", "node"):
         raise DvfsError(
             f"There is no scope {scope!r} (--scope or DVFS_SCOPE). Choose gpu, node or auto."

@@ -26,15 +26,26 @@ def all_gpus() -> Sequence[Gpu]:
 
 
 def visible_gpus(wanted: str | None = None) -> list[Gpu]:
-    """The GPUs that the application is shown, in its order; or the one that `wanted` names."""
+    """The GPUs that the application is shown, in its order; or those that `wanted` lists."""
     gpus = all_gpus()
-    if wanted:
-        found = find_gpu(gpus, wanted)
-        if found is None:
-            listed = ", ".join(f"{index} ({gpu.info.uuid})" for index, gpu in enumerate(gpus))
-            raise DvfsError(f"There is no GPU {wanted!r}. Choose one of {listed}, or sim:a100.")
-        return [found]
+    if wanted and wanted != "all":
+        return list(dict.fromkeys(_named(gpus, name.strip()) for name in wanted.split(",")))
     return shown_by(gpus, os.environ)
+
+
+def _named(gpus: Sequence[Gpu], name: str) -> Gpu:
+    if found := find_gpu(gpus, "GPU-" + name[4:] if name.lower().startswith("gpu-") else name):
+        return found
+    listed = ", ".join(f"{index} ({gpu.info.uuid})" for index, gpu in enumerate(gpus))
+    if name.lower().startswith(("cuda:", "hip:")):
+        raise DvfsError(
+            f"{name} counts the GPUs that a process sees, and --device those of the node. "
+            f"Which is meant: {listed}? Without --device, dvfs follows the application."
+        )
+    raise DvfsError(
+        f"There is no GPU {name!r}. Choose one of {listed}, or several with commas between; "
+        "or all, cpu or sim:a100."
+    )
 
 
 def _of_one_vendor(gpus: Sequence[Gpu], env: Mapping[str, str]) -> tuple[list[Gpu], list[str]]:
