@@ -208,7 +208,7 @@ def test_a_signal_to_one_rank_restores_the_node(node):
     tasks = srun(node, ["a", "a"], f"run --app RANK --policy {policy} -- --no-mpi")
     wait_for(lambda: all(gpu.core_lock_mhz == 900 for gpu in gpus))
     tasks[1].send_signal(signal.SIGTERM)
-    tasks[1].finish(128 + signal.SIGTERM)
+    tasks[1].finish(-signal.SIGTERM)
     assert {gpu.settings() for gpu in gpus} == {UNTOUCHED}
     Path("stop").touch()
     tasks[0].finish()

@@ -1,6 +1,5 @@
 """The result folder of a job in which every rank runs the command. No rank waits for another."""
 
-import itertools
 import time
 from pathlib import Path
 from typing import Self
@@ -9,14 +8,15 @@ from dvfs.cluster.placement import Placement, job_name
 from dvfs.errors import DvfsError
 from dvfs.settings import Trial
 from dvfs.trace.folder import (
-    DEFAULT_PARENT,
     LAUNCH_FILE,
     RUN_FILE,
     LaunchRecord,
     ResultFolder,
     Run,
     cannot_write,
+    default_paths,
     launch_number,
+    make_folder,
     not_empty,
     write_record,
 )
@@ -36,10 +36,9 @@ class SharedFolder(ResultFolder):
     @classmethod
     def join(cls, out: Path | None, run: Run, placement: Placement, resumes: bool = False) -> Self:
         job = job_name(placement)
-        suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-        named = (DEFAULT_PARENT / f"{run.command}-{job}{suffix}" for suffix in suffixes)
-        for path in [out] if out else named:
+        for path in [out] if out else default_paths(f"{run.command}-{job}"):
             try:
+                make_folder(path, run, _launch_path(1, job))
                 launch = _claim(path, job, placement.rank, resumes)
             except OSError as error:
                 raise cannot_write(path, error) from None
@@ -65,6 +64,10 @@ class SharedFolder(ResultFolder):
         """Other ranks may be using it."""
 
 
+def _launch_path(number: int, job: str) -> Path:
+    return Path("trace", f"{number:03}-{job}")
+
+
 def _claim(path: Path, job: str, rank: int, resumes: bool) -> Path | None:
     """The launch's folder is the first thing that any rank makes, so all agree on it."""
     is_empty = not any(each.name != "trace" or any(each.iterdir()) for each in path.glob("*"))
@@ -78,7 +81,7 @@ def _claim(path: Path, job: str, rank: int, resumes: bool) -> Path | None:
     if not (joinable or is_empty or resumes):
         return None
     number = max(map(launch_number, launches), default=0) + 1
-    launch = max(joinable, default=path / "trace" / f"{number:03}-{job}")
+    launch = max(joinable, default=path / _launch_path(number, job))
     (launch / RANKS).mkdir(parents=True, exist_ok=True)
     try:
         (launch / RANKS / str(rank)).touch(exist_ok=False)

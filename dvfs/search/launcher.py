@@ -1,9 +1,12 @@
 """Run the application once beside an agent, and leave the GPU as it was. Standard library only."""
 
+import atexit
 import os
+import resource
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +16,7 @@ from typing import Any, Protocol
 
 from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import Job
-from dvfs.cluster.placement import Placement
+from dvfs.cluster.placement import Placement, placement_in
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.runtime.layout import SESSION_VARIABLE
@@ -91,6 +94,8 @@ class ProcessLauncher:
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
             ending.status = _status(app)
+            if app.returncode < 0 and placement_in(os.environ):
+                atexit.register(_die_by, -app.returncode)
         finally:
             agent.close()
         return ending
@@ -98,6 +103,17 @@ class ProcessLauncher:
 
 def _status(app: subprocess.Popen[bytes]) -> int:
     return app.returncode if app.returncode >= 0 else 128 - app.returncode
+
+
+def _die_by(number: int) -> None:
+    """As the rank did. If it dies before MPI_Init, MPICH ends the job for a signal, and leaves the
+    other ranks waiting for ever for an exit status."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the application's
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _report_end(app: subprocess.Popen[bytes], agent: Agent, is_rank: bool) -> None:

@@ -1,11 +1,13 @@
 """A result folder: what was asked for, and one trace for each launch. Standard library only."""
 
+import errno
 import fcntl
 import itertools
 import json
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -42,6 +44,9 @@ class Run:
     at_mhz: int | None = None  # a core clock that was set from outside
     made_on: tuple[str, int] | None = None  # the GPU model and ranks behind a table
     marking: Marking = field(default_factory=Marking)
+
+    def to_text(self) -> str:
+        return json.dumps({"format": FORMAT} | asdict(self)) + "\n"
 
 
 @dataclass(frozen=True)
@@ -90,15 +95,9 @@ class ResultFolder:
     @classmethod
     def create(cls, out: Path | None, run: Run) -> Self:
         try:
-            folder = cls(_claim(out) if out else _new_folder(run.command), run)
+            return cls(_claim(out, run) if out else _new_folder(run), run)
         except OSError as error:
             raise cannot_write(out or DEFAULT_PARENT, error) from None
-        try:
-            folder.update()
-        except DvfsError:
-            folder.discard_if_unused()
-            raise
-        return folder
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -139,7 +138,7 @@ class ResultFolder:
 
     def update(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
-        write_whole(self.path / RUN_FILE, json.dumps({"format": FORMAT} | asdict(self.run)) + "\n")
+        write_whole(self.path / RUN_FILE, self.run.to_text())
 
     def launches(self) -> list[Path]:
         found = (path.parent for path in self.path.glob(f"trace/*/{LAUNCH_FILE}"))
@@ -189,14 +188,39 @@ def read_record(launch: Path) -> LaunchRecord:
     return LaunchRecord(**fields)
 
 
-def _claim(out: Path) -> Path:
-    out.mkdir(parents=True, exist_ok=True)
+def make_folder(path: Path, run: Run, inside: Path = Path()) -> bool:
+    """It appears with its run.json, so it opens whenever we are killed. False if it exists."""
+    if os.path.lexists(path):
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".dvfs-{os.urandom(4).hex()}")
+    draft.mkdir()
+    try:
+        (draft / inside).mkdir(parents=True, exist_ok=True)
+        (draft / RUN_FILE).write_text(run.to_text())
+        draft.rename(path)
+    except OSError as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):  # another command was quicker
+            return False
+        raise
+    return True
+
+
+def _claim(out: Path, run: Run) -> Path:
+    if make_folder(out, run):
+        return out
     if not any(out.iterdir()):
+        text = run.to_text()
         try:
-            (out / RUN_FILE).touch(exist_ok=False)  # two commands may race for one folder
+            with (out / RUN_FILE).open("x") as file:  # two commands may race for one folder
+                file.write(text)
             return out
         except FileExistsError:
             pass
+        except OSError:
+            (out / RUN_FILE).unlink(missing_ok=True)
+            raise
     raise not_empty(out)
 
 
@@ -207,14 +231,11 @@ def not_empty(out: Path) -> DvfsError:
     )
 
 
-def _new_folder(command: str) -> Path:
-    name = f"{command}-{time.strftime('%Y%m%d-%H%M%S')}"
-    DEFAULT_PARENT.mkdir(exist_ok=True)
-    for attempt in itertools.count(1):
-        path = DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
-        try:
-            path.mkdir()
-            break
-        except FileExistsError:
-            continue
-    return path
+def default_paths(name: str) -> Iterator[Path]:
+    yield DEFAULT_PARENT / name
+    yield from (DEFAULT_PARENT / f"{name}-{number}" for number in itertools.count(2))
+
+
+def _new_folder(run: Run) -> Path:
+    paths = default_paths(f"{run.command}-{time.strftime('%Y%m%d-%H%M%S')}")
+    return next(path for path in paths if make_folder(path, run))
