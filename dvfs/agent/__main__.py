@@ -9,7 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dvfs import privilege
 from dvfs.agent.crew import Crew, tell_application
+from dvfs.agent.door import hold_session
 from dvfs.agent.feed import RingFeed
 from dvfs.agent.job import Job
 from dvfs.agent.loop import Loop, Owner
@@ -96,8 +98,10 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # two for each thread
     start = owner.receive()
-    if start is None:
+    if start is None or hold_session(start["session"]) is None:
         return
+    if start["has_warden"]:
+        privilege.take_over(lifeline)
     job, session = Job.from_json(start["job"]), Path(start["session"])
     serve: Callable[[Job, Path, Link, Link], None] = serve_crew if job.door else serve_one
     try:

@@ -3,12 +3,12 @@
 import os
 import shutil
 import subprocess
-import tempfile
 import threading
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from dvfs.agent.door import SHARED_MEMORY, knock, private_folder, turn_at
+from dvfs import privilege
+from dvfs.agent.door import SHARED_MEMORY, knock, new_session, private_folder, turn_at
 from dvfs.agent.job import Job
 from dvfs.cluster.placement import (
     Placement,
@@ -17,14 +17,12 @@ from dvfs.cluster.placement import (
     reachable_devices,
     short_hash,
 )
-from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
-from dvfs.guardian.keeper import recover
+from dvfs.guardian.client import recover_after_agent
 from dvfs.link import Link, Message, socket_pair, spawn
 from dvfs.runtime.layout import LANE_VARIABLES, NOTES_FILE, POLICY_LINK, UNDRAINED_FILE
 
 RESTORE_TIMEOUT_S = 10.0  # well inside the 30 s that Slurm leaves between SIGTERM and SIGKILL
-DYING_S = 2.0  # a killed guardian's sockets can close before its lock does
 ENDED_FROM_OUTSIDE = (
     "The dvfs agent was ended from outside, so the rest of the launch ran at the default and "
     "was not recorded."
@@ -55,6 +53,7 @@ class Agent:
 
     def __init__(self) -> None:
         self.session = ""
+        self.hold: int | None = None  # on the session, against the sweep of dead ones
         self.process: subprocess.Popen[bytes] | None = None
         self.gpu_uuids: set[str] = set()  # that the agent may have changed
         self.early: list[Message] = []  # what it said before it was ready
@@ -66,17 +65,18 @@ class Agent:
             raise DvfsError(ENDED_AT_START)
 
     def _spawn(self, job: Job) -> None:
-        session = tempfile.mkdtemp(prefix="dvfs-", dir=SHARED_MEMORY)
+        session, self.hold = new_session()
         Path(session, NOTES_FILE).touch(mode=0o600)
         if not job.schedule.waits_everywhere:
             Path(session, UNDRAINED_FILE).touch()
         if job.policy and not job.explores:
             Path(session, POLICY_LINK).symlink_to(Path(job.policy).absolute())
         ours, theirs = socket_pair()
+        has_warden = privilege.hand_down(ours)
         with theirs:
             self.process, self.link = spawn("dvfs.agent", theirs)
         self.lifeline, self.session = Link(ours), session
-        self.link.send(job=asdict(job), session=session)
+        self.link.send(job=asdict(job), session=session, has_warden=has_warden)
 
     def _await(self, key: str) -> Message | None:
         while (message := self._receive()) and key not in message:
@@ -118,7 +118,7 @@ class Agent:
         for uuid in sorted(self.gpu_uuids):
             try:
                 if not uuid.startswith("SIM"):
-                    recover(visible_gpus(uuid)[0], DYING_S)
+                    recover_after_agent(uuid)
             except DvfsError as error:  # the other GPUs still get their turn
                 failure = error
         if failure:
@@ -136,6 +136,9 @@ class Agent:
         """Drop our ends quietly. In a forked child they would keep the guardian waiting."""
         self.link.close()
         self.lifeline.close()
+        if self.hold is not None:
+            os.close(self.hold)
+            self.hold = None
 
 
 class SharedAgent(Agent):
@@ -158,9 +161,12 @@ class SharedAgent(Agent):
                 if self._join(env):
                     return
                 self.forget()  # it was just ending
-            self._spawn(replace(job, door=str(door), ranks=self.placement.size))
-            if not (self._await("listening") and self._join(env)):
-                raise DvfsError(ENDED_AT_START)
+            for _ in range(2):  # a rank that alone does not start leaves the others waiting
+                self._spawn(replace(job, door=str(door), ranks=self.placement.size))
+                if self._await("listening") and self._join(env):
+                    return
+                self.forget()
+            raise DvfsError(ENDED_AT_START)
 
     def _join(self, env: dict[str, str]) -> bool:
         self.link.send(join=env, rank=self.placement.rank, attached=self.is_attached)

@@ -1,10 +1,13 @@
-"""Where the ranks of one node find their agent: a socket in a folder of the user's own."""
+"""The user's own folder in shared memory: its sessions, and the sockets at which the ranks of one
+node find their agent."""
 
 import fcntl
 import itertools
 import os
+import shutil
 import socket
 import stat
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +17,7 @@ from dvfs.errors import DvfsError
 from dvfs.link import Link
 
 SHARED_MEMORY = Path("/dev/shm")
+SESSION_PREFIX = "session-"
 PATIENCE_S = 60.0  # for another rank to start the agent
 
 
@@ -28,6 +32,37 @@ def private_folder(parent: Path = SHARED_MEMORY) -> Path:
         if found.st_uid == os.geteuid() and found.st_mode & ~stat.S_ISGID == stat.S_IFDIR | 0o700:
             break
     return path
+
+
+def new_session() -> tuple[str, int]:
+    """And a hold on it. It lies in the private folder, because an application can outlive its
+    session, and nobody else may then make one of that name."""
+    parent = private_folder()
+    for path in parent.glob(f"{SESSION_PREFIX}*"):
+        _remove_if_dead(path)
+    while True:
+        session = tempfile.mkdtemp(prefix=SESSION_PREFIX, dir=parent)
+        if (held := hold_session(session)) is not None:
+            return session, held
+
+
+def hold_session(session: str) -> int | None:
+    """It lives until this descriptor is closed. None if it has been removed already."""
+    with suppress(FileNotFoundError):
+        folder = os.open(session, os.O_RDONLY)
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        if Path(session).exists():
+            return folder
+        os.close(folder)
+    return None
+
+
+def _remove_if_dead(session: Path) -> None:
+    with suppress(FileNotFoundError):
+        folder = os.open(session, os.O_RDONLY)
+        if _try_lock(folder):
+            shutil.rmtree(session, ignore_errors=True)
+        os.close(folder)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dvfs.devices.base import AMD, GpuInfo
 from dvfs.devices.control import DRIVER, chosen_way
 from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
-from dvfs.guardian.keeper import Keeper
+from dvfs.guardian.client import set_pending_ecc
 from dvfs.report.terminal import Terminal
 from dvfs.results import Results
 
@@ -57,8 +57,7 @@ def next_step(
                 f"ECC is still {WORDS[other]}. To give up instead, `dvfs restore` and reboot."
             )
         elif gpu.info.uuid == first_uuid:  # another card of the model was never ours to change
-            with Keeper(gpu) as keeper:
-                keeper.set_pending_ecc(original, original)
+            set_pending_ecc(gpu, original, original)
             terminal.say(
                 f"ECC is set back to {WORDS[original]}, pending the next reboot. "
                 f"Until then it stays {WORDS[other]}."
@@ -73,8 +72,7 @@ def next_step(
                 ["dvfs", results.run.command, "--resume", results.folder.shown, "--yes"]
             )
             return
-        with Keeper(gpu) as keeper:
-            keeper.set_pending_ecc(other, original)
+        set_pending_ecc(gpu, other, original)
     terminal.say(
         f"ECC {WORDS[other]} is pending, and `dvfs restore` takes that back. "
         "Reboot this node, and then measure the other mode with:"

@@ -1,5 +1,7 @@
 """The guardian process: applies the agent's settings, and restores when anyone goes away."""
 
+import math
+import os
 import signal
 import sys
 import time
@@ -7,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dvfs.devices.base import LOCKED_LEVELS, SITE_LEVELS, Gpu
-from dvfs.devices.control import DRIVER, chosen_way
+from dvfs.devices.control import DRIVER, WAYS, chosen_way
 from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
 from dvfs.guardian.claim import claim
 from dvfs.guardian.keeper import Keeper
 from dvfs.link import Link, Message, inherited_links, readable
-from dvfs.settings import DEFAULT, Setting
+from dvfs.settings import AXES, DEFAULT, Setting
 
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -48,6 +50,16 @@ def undisturbed() -> Iterator[None]:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDINGS)
 
 
+def checked(gpu: Gpu, axes: object) -> Setting:
+    """Under sudo this is root, and the agent is not."""
+    if not isinstance(axes, list) or len(axes) != len(AXES):
+        raise DvfsError("The guardian was asked for something that is no setting.")
+    for axis, value in zip(AXES, axes, strict=True):
+        if value is not None:
+            gpu.info.require(axis, value if type(value) in (int, float) else math.nan, "A setting")
+    return Setting(*axes)
+
+
 def serve(keeper: Keeper, start: Message, agent: Link, lifeline: Link) -> None:
     with undisturbed():
         keeper.restore()  # what a killed run left behind
@@ -60,12 +72,12 @@ def serve(keeper: Keeper, start: Message, agent: Link, lifeline: Link) -> None:
         refuse_if_shared(keeper.gpu, start["busy"])
     # Find out about permission now, and not an hour into the job.
     with undisturbed():
-        keeper.apply(Setting(*start["probe"]))
+        keeper.apply(checked(keeper.gpu, start["probe"]))
         keeper.apply(DEFAULT)
     agent.send(ready=True)
     while lifeline not in readable([agent, lifeline], None) and (request := agent.receive()):
         with undisturbed():
-            keeper.apply(Setting(*request["apply"]))
+            keeper.apply(checked(keeper.gpu, request.get("apply")))
         agent.send(done_ns=time.monotonic_ns())
 
 
@@ -76,6 +88,8 @@ def main() -> None:
     start = agent.receive()
     if start is None:
         return
+    if start["way"] in WAYS:  # the warden was started before --control was read
+        os.environ["DVFS_CONTROL"] = start["way"]
     try:
         with Keeper(visible_gpus(start["uuid"])[0]) as keeper:
             try:

@@ -197,5 +197,5 @@ class Node:
         for process in self.started:
             process.wait()
         for variable in {each for _, _, variables in found for each in variables}:
-            if variable.startswith(b"DVFS_SESSION=/dev/shm/dvfs-"):
+            if variable.startswith(b"DVFS_SESSION=/dev/shm/dvfs."):
                 shutil.rmtree(variable.partition(b"=")[2], ignore_errors=True)

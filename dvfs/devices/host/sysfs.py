@@ -4,9 +4,13 @@ import os
 import re
 from pathlib import Path
 
+from dvfs import privilege
 from dvfs.devices.host.base import Host, SensorInfo
+from dvfs.errors import DvfsError
 
 LINE = re.compile(r"\s*([0-9]{1,20})(\s.*)?", re.DOTALL)  # a unit and a timestamp may follow
+
+_lent: dict[Path, int] = {}  # under sudo: the sensors that root has opened for us
 
 
 def parse_number(line: str) -> int | None:
@@ -14,11 +18,30 @@ def parse_number(line: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def open_sensor(path: Path) -> int:
+    """Never through a last link, so root opens no file but by the name of a sensor."""
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _open(path: Path) -> int:
+    if path not in _lent:
+        try:
+            return open_sensor(path)
+        except PermissionError as refusal:
+            if not privilege.warden:
+                raise
+            try:
+                _lent[path] = privilege.Request(sensor=str(path)).answer()[0]
+            except DvfsError:
+                raise refusal from None
+    return os.dup(_lent[path])
+
+
 def _read(path: Path) -> str:
     # Several times quicker than Path.read_text, and the agent does it all day.
-    file = os.open(path, os.O_RDONLY)
+    file = _open(path)
     try:
-        return os.read(file, 256).decode(errors="replace").strip()
+        return os.pread(file, 256, 0).decode(errors="replace").strip()
     finally:
         os.close(file)
 
