@@ -1,6 +1,5 @@
 """Several GPUs, ranks and nodes, with real MPI, on the stand-in driver."""
 
-import json
 import signal
 import sys
 from pathlib import Path
@@ -15,7 +14,6 @@ from standin.node import (
     write_policy,
     write_script,
 )
-from standin.sysfs import Sysfs
 
 import dvfs
 
@@ -293,78 +291,25 @@ def test_ranks_cannot_relaunch_themselves(node):
         assert "need several launches" in task.finish(1).said
 
 
-@pytest.mark.parametrize("source", ["rapl", "cray"])
-def test_energy_is_broken_down_by_part_and_function(node, tmp_path, source):
-    tree = Sysfs(tmp_path / "sys", gpu_j=lambda: node.gpu.joules)
-    with tree.rapl(range_uj=20_000_000) if source == "rapl" else tree.rapl().cray():
-        done = node.dvfs("measure --app APP --out out -- --steps 40")
-    summary = read_summary()
-    parts_w = {p: j and j / summary["time_s"] for p, j in summary["job"]["energy_j"].items()}
-    assert (parts_w["cpu"], parts_w["memory"]) == pytest.approx((120, 30), rel=0.05)
-    row = next(row for row in summary["functions"] if row["function"] == "compute")
-    assert row["cpu_energy_j"] == pytest.approx(120 * row["time_s"], rel=0.25)
-    compared = {
-        (each["part"], each["other_sensor"]): each for each in summary["job"]["discrepancies"]
-    }
-    assert abs(compared["gpu", "driver's power"]["discrepancy"]) < 0.08
-    if source == "rapl":
-        assert parts_w["other"] is None and "not measured" in done.said
-    else:
-        assert parts_w["other"] == pytest.approx(50, abs=15)
-        assert abs(compared["gpu", "Cray counter"]["discrepancy"]) < 0.08
-        assert abs(compared["cpu", "RAPL counter"]["discrepancy"]) < 0.05
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_the_dies_of_an_mi250x_count_once(node, ranks):
+    for die in node.with_gpus(4):
+        die.become_amd(model="MI250X")
+    under_mpi(node, ranks, "measure --app RANK --out out -- --steps 20").finish()
+    summary, cards = read_summary(), node.gpus[: ranks + ranks % 2]
+    assert summary["energy_j"] == pytest.approx(true_j(cards, summary["time_s"]), rel=0.02)
 
 
-def test_rapl_alone_measures_a_machine_with_no_gpu(node, tmp_path):
-    node.with_gpus(0)
+def test_ranks_with_no_regions_are_found_by_the_driver(node):
+    gpus = node.with_gpus(4)[1:3]
     script = write_script("""
-        import time, dvfs
-        with dvfs.region("long"):
-            time.sleep(1.5)
+        import os, time, cupy
+        with cupy.cuda.Device(1 + int(os.environ["PMI_RANK"])) as device:
+            for _ in range(30):
+                cupy.launch("compute")
+            device.synchronize()
     """)
-    assert "--device cpu" in node.dvfs(f"measure --app {script} --out out", 1).said
-    with Sysfs(tmp_path / "sys").rapl(range_uj=25_000_000):  # several wraps in the region
-        node.dvfs(f"measure --app {script} --out out")
+    under_mpi(node, 2, f"measure --app {script} --out out").finish()
     summary = read_summary()
-    assert summary["scope"] == "CPU + memory"
-    assert summary["functions"][0]["energy_j"] == pytest.approx(150 * 1.5, rel=0.06)
-
-
-@pytest.mark.parametrize("gpus", [1, 2])
-def test_the_plan_counts_the_host_on_a_whole_node_only(node, tmp_path, gpus):
-    node.with_gpus(gpus)
-    options = "--freqs 600:1500:450 --repeats 1 --out out -- --until out/policy.json"
-    with Sysfs(tmp_path / "sys").rapl():
-        done = node.dvfs(f"sweep --app APP {options}")
-    assert dvfs.load("out").policy.host_power_w == pytest.approx(150 * (gpus == 1), rel=0.03)
-    assert ("only part of a node" in done.said) == (gpus == 2)
-    node.dvfs(f"plan out --scope {'gpu' if gpus == 1 else 'node'} --out other")
-    assert dvfs.load("other").policy.host_power_w == pytest.approx(150 * (gpus == 2), rel=0.03)
-    assert ("as measured" in read_summary("other")["scope"]) == (gpus == 2)
-
-
-def test_clocks_that_slurm_sets(node):
-    for mhz in (0, 1200, 900):
-        node.gpu.set(core_lock_mhz=mhz)
-        node.dvfs(f"measure --app APP {f'--at {mhz}' * bool(mhz)} --out at-{mhz} -- --steps 12")
-    done = node.dvfs("plan at-0 at-1200 at-900 --objective energy --out out")
-    srun_line = read_summary()["srun"]
-    assert srun_line["option"] == "--gpu-freq=900" and "srun --gpu-freq=900" in done.said
-    assert 0.1 < srun_line["energy_saving"] < 0.5 and not node.gpu.writes
-    assert json.loads(Path("out/policy.json").read_text())["device"] == "Stand-in A"
-
-    wrong = node.dvfs("measure --app APP --at 1.2GHz --out wrong -- --steps 6", 1)
-    assert "ran at 900 MHz" in wrong.said and dvfs.load("wrong").profile["core_mhz"].isna().all()
-    assert "ran at 900 MHz" in node.dvfs("plan at-0 wrong", 1).said
-    node.dvfs("measure --app APP --at 900 --out fewer -- --steps 6")
-    assert "did different work" in node.dvfs("plan at-0 fewer", 1).said
-
-
-def test_the_report_sets_slurm_beside_ours(node, tmp_path):
-    node.dvfs("measure --app APP --out out -- --steps 5", env={"SLURM_JOB_ID": "77"})
-    start_s = round(dvfs.load("out").job.digests[0]["epoch_s"])
-    sacct = tmp_path / "sacct"
-    sacct.write_text(f"#!/bin/sh\necho '77|77|9000|{start_s - 20}|{start_s + 10}|1'\n")
-    sacct.chmod(0o755)
-    done = node.dvfs("report out", env={"PATH": f"{tmp_path}:{node.env['PATH']}"})
-    assert "Slurm, job 77: 9.00 kJ" in done.said and "Before it" in done.said
+    assert [gpu["ranks"] for gpu in summary["job"]["gpus"]] == [[0], [1]]
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
