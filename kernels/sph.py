@@ -131,11 +131,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parser.parse_args(argv)
     try:
         ranks = join_ranks()
-        try:
+        with ranks.failing_together():
             run(parser, options, ranks)
-        except BaseException:
-            ranks.abort_at_exit()
-            raise
     except MemoryError:
         sys.exit("sph: The particles do not fit in memory. Try a smaller --side, or more ranks.")
     except SimulationError as error:

@@ -100,6 +100,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
             for variant in chosen
         }
+        for program in programs.values():
+            program.run()  # so that no region pays for compiling, or for starting a library
         for _ in range(options.steps):
             for name, program in programs.items():
                 repeats = options.repeats or (program.gpu_repeats if backend == "cupy" else 1)

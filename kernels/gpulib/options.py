@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 from collections.abc import Callable
 from types import ModuleType
 
@@ -15,6 +16,12 @@ def at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"needs a positive number, not {text!r}")
+    return number
 
 
 def add_run_options(parser: argparse.ArgumentParser, steps: int) -> None:

@@ -1,8 +1,8 @@
 """One process alone, or the ranks of an MPI job. Messages pass through the host's memory."""
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,8 +32,10 @@ class Ranks:
     def reduce(self, values: Any, operation: str = "SUM") -> Array:
         return np.asarray(values)
 
-    def abort_at_exit(self) -> None:
-        """Take the other ranks along, which would otherwise wait for this one for ever."""
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """A rank that fails takes the others along, which would otherwise wait for ever."""
+        yield
 
 
 class MpiRanks(Ranks):
@@ -56,10 +58,15 @@ class MpiRanks(Ranks):
         self.world.Allreduce(self.mpi.IN_PLACE, result, getattr(self.mpi, operation))
         return result
 
-    def abort_at_exit(self) -> None:
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
         from mpi4py.run import set_abort_status
 
-        set_abort_status(1)
+        try:
+            yield
+        except BaseException:
+            set_abort_status(1)
+            raise
 
     def counts_coming(self, counts_going: Sequence[int]) -> list[int]:
         return self.world.alltoall(counts_going)

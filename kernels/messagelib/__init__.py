@@ -1,0 +1,1 @@
+"""The parts of `messages.py`. Each function is collective: all ranks call it together."""
