@@ -18,6 +18,7 @@ from dvfs.link import Link, Message, spawn
 
 ROOTS_OWN = ("doctor", "restore")  # they read root's journal, and take no path
 WARDENLESS = ("plan", "report", "include")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_MESSAGE_BYTES = 1 << 14
 WARDEN_IS_GONE = (
     "The process of dvfs that stays root was ended from outside. "
@@ -33,7 +34,11 @@ def leave_root(words: Sequence[str]) -> None:
     uid, gid = (os.environ.get(name, "") for name in ("SUDO_UID", "SUDO_GID"))
     options = list(takewhile("--".__ne__, words))
     command = options[0] if options else ""
-    if os.geteuid() or uid in ("", "0") or command in ROOTS_OWN:
+    if os.geteuid() or uid in ("", "0"):
+        return
+    # Without secure_path, sudo keeps the user's PATH, and root must run nothing from there.
+    users_path, os.environ["PATH"] = os.environ.get("PATH", os.defpath), SYSTEM_PATH
+    if command in ROOTS_OWN:
         return
     if not all(each.isdecimal() and int(each) < 2**32 - 1 for each in (uid, gid)):
         raise DvfsError(f"SUDO_UID and SUDO_GID are {uid!r} and {gid!r}, which name no user.")
@@ -44,6 +49,7 @@ def leave_root(words: Sequence[str]) -> None:
         link.send(ecc=any(word.partition("=")[0] in ("--ecc", "--resume") for word in options))
         link.close()
     _become(int(uid), int(gid))
+    os.environ["PATH"] = users_path
     for path in (sys.executable, os.__file__, __file__):
         if not os.access(path, os.R_OK):
             raise DvfsError(

@@ -34,8 +34,9 @@ def _guard(uuid: object, asker: socket.socket, lifeline: socket.socket) -> None:
     lifeline.close()
     send(asker, {}, [link.fileno()])
     link.close()
+    gpu = _gpu(uuid)  # now, and not while the agent waits for us
     was_killed = process.wait() < 0
-    recover(_gpu(uuid), LAST_WRITE_S if was_killed else 0)
+    recover(gpu, LAST_WRITE_S if was_killed else 0)
 
 
 def _lend_sensor(path: object, asker: socket.socket) -> None:
