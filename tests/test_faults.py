@@ -23,6 +23,14 @@ def test_a_kill_leaves_the_gpu_restored_and_the_folder_readable(node, fault):
     check(node)
 
 
+def test_a_ranks_application_ends_with_its_command(node):
+    command = node.start("measure --app APP", env={"PMI_RANK": "1", "PMI_SIZE": "2"})
+    wait_for(lambda: node.gpu.kernels)
+    command.kill()
+    wait_for(lambda: "app" not in node.pids())
+    assert not command.out
+
+
 def test_the_next_run_removes_dead_sessions_and_no_others(node):
     command = node.start("measure --app APP --out killed")
     wait_for(lambda: node.gpu.kernels)

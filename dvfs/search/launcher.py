@@ -25,6 +25,7 @@ from dvfs.trace.folder import explain
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # schedulers ask for a checkpoint with these
 FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+PR_SET_PDEATHSIG = 1
 
 Listener = Callable[[Message], Message | None]
 
@@ -67,6 +68,7 @@ class ProcessLauncher:
 
     def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
         agent, ending = open_agent(job, self.placement), Ending()
+        is_rank = placement_in(os.environ) is not None
         try:
             try:
                 app = subprocess.Popen(
@@ -74,6 +76,7 @@ class ProcessLauncher:
                     env=os.environ | self.variables | {SESSION_VARIABLE: agent.session},
                     cwd=self.directory,
                     close_fds=False,  # MPI launchers talk to their ranks through descriptors
+                    preexec_fn=_tie_to_us() if is_rank else None,
                 )
             except OSError as error:
                 agent.close()
@@ -94,7 +97,7 @@ class ProcessLauncher:
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
             ending.status = _status(app)
-            if app.returncode < 0 and placement_in(os.environ):
+            if app.returncode < 0 and is_rank:
                 atexit.register(_die_by, -app.returncode)
         finally:
             agent.close()
@@ -103,6 +106,21 @@ class ProcessLauncher:
 
 def _status(app: subprocess.Popen[bytes]) -> int:
     return app.returncode if app.returncode >= 0 else 128 - app.returncode
+
+
+def _tie_to_us() -> Callable[[], None]:
+    """To the launcher we are the rank. An application that outlived us could wait for ever in
+    MPI_Finalize, and the launcher for it."""
+    import ctypes
+
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def in_child() -> None:
+        prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return in_child
 
 
 def _die_by(number: int) -> None:

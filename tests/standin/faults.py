@@ -125,7 +125,8 @@ def _outcome(libraries, seed):
             folder = "a folder that opens" if Path("out").exists() else "no folder"
         return f"restored, {folder}" if was_hit else "missed"
     except Exception:
-        print(f"seed {seed}: {fault}\n{traceback.format_exc(limit=-3)}", flush=True)
+        left = [" ".join(words)[:150] for _, words, _ in node._processes()]
+        print(f"seed {seed}: {fault}", traceback.format_exc(limit=-3), *left, sep="\n", flush=True)
         return "FAILED"
     finally:
         node.kill_everything()
