@@ -17,6 +17,7 @@ LABELS = {
     "time_pct": "share of the computing time (%)",
     "communication_pct": "communication (% of the time)",
     "run": "",
+    "resource": "",
 }
 
 
@@ -57,7 +58,8 @@ def show(study: Study, use: pd.DataFrame, messages: pd.DataFrame) -> None:
     axes = {"range_x": [0, 110], "range_y": [-5, 105], "symbol": "resource", "color": "run"}
     study.figure(px.scatter, use, "average_pct", "severe_pct", NO_PEAKS, **axes)
     study.section("Communication", "The mean over the ranks, with packing and waiting in it.")
-    study.figure(px.line, messages, "ranks", "communication_pct", color="case", markers=True)
+    messages = messages.astype({"ranks": str}) if "ranks" in messages else messages
+    study.figure(px.bar, messages, "ranks", "communication_pct", color="case", barmode="group")
 
 
 def main() -> None:

@@ -30,17 +30,18 @@ RATIOS = [f"{name}_ratio" for name in METRICS]
 AXES = {"core clock": "core_mhz", "memory clock": "mem_mhz"}
 FACTORS = {
     "core clock": "Against the default setting. Lines are the geometric means of each kind.",
-    "memory clock": "Against the default setting, with a point for each variant.",
+    "memory clock": "In MHz, against the default setting. A point is one variant.",
     "ECC": "ECC on against ECC off, at the default clocks.",
     "implementation": "Against the program's first implementation, on the same input.",
     "input": "Against the program's first input. The graphs have equally many vertices.",
 }
+COLOURS = {"compute": "#0072b2", "memory": "#d55e00", "irregular": "#009e73"}
 LOW_MEM_MHZ = 1215  # for the simulator, whose A100 has one memory clock otherwise
 
 
 def costs(results: Results, variants: pd.DataFrame) -> pd.DataFrame:
     """Of one call of each variant, at each setting."""
-    columns = ["function", *AXES.values(), *METRICS.values(), "together_with"]
+    columns = ["function", *AXES.values(), *METRICS.values(), "energy_error_j", "together_with"]
     table = variants.merge(results.profile[columns].rename(columns={"function": "region"}))
     return table.assign(**source_of(results))
 
@@ -121,14 +122,16 @@ def show(study: Study, found: dict[str, pd.DataFrame]) -> None:
         rows = table.melt(list(names), RATIOS, "metric", "ratio")
         rows["metric"] = rows["metric"].str.removesuffix("_ratio")
         layout: dict[str, Any] = {"color": "kind", "facet_col": "metric"}
-        layout["category_orders"] = {"kind": list(measured["kind"].unique())}
+        layout["color_discrete_map"] = COLOURS
         study.section(f"Changing the {factor}", FACTORS[factor])
         if factor == "core clock":
-            study.figure(px.line, rows.sort_values("mhz", kind="stable"), "mhz", "ratio", **layout)
+            rows = rows.sort_values("mhz", kind="stable")
+            study.figure(px.line, rows, "mhz", "ratio", markers=True, **layout)
+        elif factor in ("implementation", "input"):
+            rows["case"] = rows["region"] + " (" + rows["level"] + ")"
+            study.figure(px.bar, rows, "ratio", "case", **layout)
         else:
-            rows["case"] = rows["region"].str.partition(".")[0] + ": " + rows["level"]
-            x = "case" if factor in ("implementation", "input") else "level"
-            study.figure(px.strip, rows, x, "ratio", hover_name="region", **layout)
+            study.figure(px.strip, rows, "level", "ratio", hover_name="region", **layout)
 
 
 def main() -> None:
@@ -147,7 +150,7 @@ def main() -> None:
     listing = subprocess.check_output([sys.executable, KERNELS / "suite.py", "--list"])
     variants = pd.DataFrame(json.loads(listing))
 
-    labels = {"mhz": "core clock (MHz)", "case": "", "level": ""}
+    labels = {"mhz": "core clock (MHz)", "case": "", "level": "", "metric": ""}
     with Study("Time, energy and power by kind of GPU program", options, labels) as study:
         app = study.workload("suite.py", "--size", options.size, "--steps", options.steps)
         default = study.run("measure", "default", app)

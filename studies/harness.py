@@ -28,6 +28,7 @@ DVFS = [sys.executable, "-m", "dvfs"]
 # An MPI from pip is the one that mpi4py loads, so its launcher comes first.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
 ON_SIMULATOR = "SIMULATED: a model fitted to no result. It neither confirms nor refutes the paper."
+NO_SENSOR = "No energy sensor could be read. `dvfs doctor` says why."
 IDLE_GPU = "The workload ran on NumPy, so the GPU was idle."
 QUICK = "A quick run is too small to draw conclusions from."
 STYLE = """body{font:15px/1.45 Helvetica,Arial,sans-serif;color:#1f2933;max-width:72em;
@@ -152,9 +153,10 @@ class Study:
         print(f"{self.name}: {text}", file=sys.stderr)
 
     def gap(self, what: str, why: str) -> None:
-        self.say(f"{what}: {NOT_MEASURED}. {why}")
-        what, why = html.escape(what), html.escape(why)
-        self.blocks.append(f"<p class=gap><b>{what}: {NOT_MEASURED}.</b> {why}</p>")
+        block = f"<p class=gap><b>{html.escape(what)}: {NOT_MEASURED}.</b> {html.escape(why)}</p>"
+        if block not in self.blocks:
+            self.say(f"{what}: {NOT_MEASURED}. {why}")
+            self.blocks.append(block)
 
     @contextmanager
     def part(self, what: str) -> Iterator[None]:
@@ -234,12 +236,13 @@ class Study:
         table: pd.DataFrame,
         x: str,
         y: str,
-        missing: str = "The runs that it needs are missing.",
+        missing: str = NO_SENSOR,
         **options: Any,
     ) -> None:
         """`draw` is from plotly.express. `missing` says why, if no row has both x and y."""
-        rows = table.dropna(subset=[x, y]) if x in table and y in table else table.iloc[:0]
-        if rows.empty:
+        if table.empty or x not in table:
+            return self.gap(self.heading, "The runs that it needs are missing.")
+        if (rows := table.dropna(subset=[x, y])).empty:
             return self.gap(self.heading, missing)
         origins = rows[["source", "device"]].drop_duplicates().itertuples(index=False)
         label = "; ".join(f"{source.capitalize()}: {device}" for source, device in origins)
@@ -249,10 +252,13 @@ class Study:
         # The source is part of the figure, so that it stays on a copy.
         heading = {"text": html.escape(label, quote=False), "font": {"size": 13, "color": colour}}
         figure.update_layout(title=heading | {"x": 0}, margin={"t": 70, "r": 30, "b": 50})
-        figure.update_xaxes(automargin=True, zeroline=False)
-        figure.update_yaxes(automargin=True, zeroline=False)
+        for update in (figure.update_xaxes, figure.update_yaxes):
+            update(automargin=True, zeroline=False)
+            update(selector={"type": "log"}, dtick="D2", tickformat="~s")
         figure.update_traces(error_y_thickness=1, selector={"type": "bar"})
-        figure.for_each_annotation(lambda each: each.update(text=each.text.replace("=", ": ")))
+        figure.update_legends(title_text=(figure.layout.legend.title.text or "").strip(", "))
+        for note in figure.layout.annotations:  # "ranks=4", or "=PingPong" with an empty label
+            note.text = note.text.lstrip("=").replace("=", " ")
         cells = table.to_html(index=False, na_rep="–", float_format="{:.4g}".format, border=0)
         self.blocks += [
             figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False}),
@@ -287,4 +293,4 @@ def _failure(log: Path) -> NotMeasuredError:
     lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
     own = [line for line in lines if ": error: " in line or " fit in memory" in line]
     said = own or [line for line in lines if line.startswith("dvfs: ")] or lines
-    return NotMeasuredError(f"{said[-1][:600]} (See runs/{log.name}.)")
+    return NotMeasuredError(f"{said[-1].removeprefix('dvfs: ')[:600]} (See runs/{log.name}.)")

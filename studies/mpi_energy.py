@@ -34,7 +34,6 @@ PROTOCOLS = ["eager", "rendezvous"]
 POINT_TO_POINT = ["PingPong", "Exchange"]
 QUICK_OPERATIONS = ["PingPong", "Allreduce", "Wait", "Idle", "Sort"]
 ENERGIES = ["energy_j", *(f"{part}_energy_j" for part in PARTS[1:])]
-NO_SENSOR = "No energy sensor of the host could be read. `dvfs doctor` says why."
 LABELS = {
     "energy_j": "energy (J)",
     "time_s": "time (s)",
@@ -73,6 +72,8 @@ def measure(study: Study, mode: str, ranks: int, variables: dict[str, str]) -> p
             f"The MPI library chose {seen[seen != mode].iloc[0]} all the same. "
             f"If a variable tells it otherwise, give that with --set {mode} NAME=VALUE.",
         )
+    if mode == "polling" and (table["busy_cores"][table["bytes"].notna()] < 0.7 * ranks).any():
+        study.warnings.add(f"{ranks} ranks did not have a core each, which slows their messages.")
     if not results.summary["job"]["whole_nodes"]:
         study.warnings.add("The job held part of a node, and the sensors see other jobs too.")
     return table
@@ -81,7 +82,7 @@ def measure(study: Study, mode: str, ranks: int, variables: dict[str, str]) -> p
 def show(study: Study, table: pd.DataFrame) -> None:
     def both(title: str, text: str, draw: Any, rows: pd.DataFrame, x: str, **layout: Any) -> None:
         study.section(title, text)
-        study.figure(draw, rows, x, "energy_j", NO_SENSOR, **layout)
+        study.figure(draw, rows, x, "energy_j", **layout)
         study.figure(draw, rows, x, "time_s", **layout)
 
     logs = {"log_x": True, "log_y": True, "markers": True}
@@ -113,7 +114,7 @@ def show(study: Study, table: pd.DataFrame) -> None:
     )
     study.section("Power of polling against blocking", "In Wait, all wait for one late rank.")
     waiting = where(waits, "operation in ['Wait', 'Idle', 'Barrier']")
-    study.figure(px.bar, waiting, "operation", "power_w", NO_SENSOR, **bars)
+    study.figure(px.bar, waiting, "operation", "power_w", **bars)
     study.figure(px.bar, waiting, "operation", "busy_cores", **bars)
 
 
@@ -151,6 +152,8 @@ def main() -> None:
         parser.error("--ranks needs 2 or more, since one rank has nobody to send to.")
 
     with Study("Energy of MPI operations", options, LABELS) as study:
+        if options.window_s < 1:
+            study.warnings.add("Windows under 1 s suit RAPL, but not Cray's counters at 10 Hz.")
         tables = []
         for mode in dict.fromkeys(options.modes):
             for ranks in [2] if mode in PROTOCOLS else sorted(options.ranks):

@@ -1,14 +1,12 @@
 """Counters against power sensors, the parts that do not compute, and what monitoring costs."""
 
-import json
 import sys
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import plotly.express as px
 from harness import (
     DVFS,
+    NO_SENSOR,
     NOT_MEASURED,
     PARTS,
     Study,
@@ -24,8 +22,8 @@ from scipy import stats
 import dvfs
 from dvfs.simulator import Results
 
-ARMS = ("plain", "monitored")
-NO_SENSOR = "No energy sensor could be read. `dvfs doctor` says why."
+# The outer dvfs only meters: what it starts is not attached to it.
+DETACHED = ["env", "-u", "DVFS_SESSION"]
 LABELS = {
     "discrepancy_pct": "difference (%)",
     "energy_pct": "share of the measured energy (%)",
@@ -52,24 +50,26 @@ def parts(runs: list[Results]) -> pd.DataFrame:
     return table.assign(power_w=table["energy_j"] / mean_s, computes=computes)
 
 
-def overhead(outer: Results, runs: list[Results]) -> pd.DataFrame:
-    """Paired by round. Both arms are seen by the same outer meter, whose own cost cancels."""
-    profile = outer.profile.set_index("function")
-    host_j = profile.filter(regex="^(cpu|memory|other)_energy_j$").sum(axis=1, skipna=False)
-    profile["energy_j"] += host_j if outer.job.has_gpus else 0.0  # else it is the host's already
-    plain, monitored = (profile.loc[[f"{arm} {n}" for n in range(len(runs))]] for arm in ARMS)
-    pairs: dict[str, tuple[str, Any, Any]] = {
-        "time of the application": ("s", plain["time_s"], [run.total_time_s for run in runs]),
-        "time of the whole command": ("s", plain["time_s"], monitored["time_s"]),
-        "energy of the whole command": ("J", plain["energy_j"], monitored["energy_j"]),
-    }
-    rows = []
-    for quantity, (unit, before, after) in pairs.items():
-        extra, base = pd.Series(list(after)) - list(before), before.mean(skipna=False)
-        error = stats.t.ppf(0.975, len(runs) - 1) * extra.sem(skipna=False)
-        row = {"quantity": quantity, "unit": unit, "plain": base, "extra": extra.mean(skipna=False)}
-        row |= {"extra_pct": 100 * row["extra"] / base, "extra_error_pct": 100 * error / base}
-        rows.append(row | source_of(outer) | ({"source": NOT_MEASURED} if pd.isna(base) else {}))
+def totals(runs: list[Results], counted: list[str]) -> pd.DataFrame:
+    joules = pd.DataFrame([run.job.parts_j for run in runs], dtype=float)[counted]
+    energy_j = joules.sum(axis=1, min_count=1)
+    return pd.DataFrame({"s": [run.total_time_s for run in runs], "J": energy_j})
+
+
+def overhead(plain: list[Results], monitored: list[Results], inner: list[Results]) -> pd.DataFrame:
+    """Paired by round. An outer dvfs meters both arms alike, so that its own cost cancels."""
+    every = [*plain, *monitored, *inner]
+    counted = [part for part in PARTS if all(run.job.parts_j[part] is not None for run in every)]
+    before, rows = totals(plain, counted), []
+    for scope, runs in (("application", inner), ("whole command", monitored)):
+        after = totals(runs, counted)
+        for quantity, unit in (("time", "s"), ("energy", "J")):
+            base, extra = before[unit].mean(), after[unit] - before[unit]
+            error = stats.t.ppf(0.975, extra.count() - 1) * extra.sem()
+            row = {"quantity": f"{quantity} of the {scope}", "unit": unit, "plain": base}
+            row |= {"extra": extra.mean(), "extra_pct": 100 * extra.mean() / base}
+            row |= {"extra_error_pct": 100 * error / base, **source_of(plain[0])}
+            rows.append(row | ({} if extra.count() else {"source": NOT_MEASURED}))
     return pd.DataFrame(rows)
 
 
@@ -88,21 +88,19 @@ def main() -> None:
         if not app:
             steps = 12 if options.quick else 400
             app = [sys.executable, *map(str, study.workload("sph.py", "--steps", steps))]
-        folder = study.out / "runs"
+        first = study.run("measure", "warm-up", app, device=device)  # it fills the caches
+        device = device or ",".join(first.job.gpus["uuid"])
 
-        def monitored(name: str) -> list[str]:
-            words = [*DVFS, "measure", "--app", app[0], "--out", str(folder / name)]
-            return [*words, *(["--device", device] if device else []), "--", *app[1:]]
-
-        first = study.run("measure", "warm-up", app, device=device)  # fills the caches
-        commands: dict[str, list[str]] = {}
-        for n in range(options.rounds):  # the order alternates, so that drift cancels
-            pair = [(f"plain {n}", app), (f"monitored {n}", monitored(f"round-{n}"))]
-            commands |= pair[:: -1 if n % 2 else 1]
-        meter = device or ",".join(first.job.gpus["uuid"])  # the driver itself uses no GPU
-        driver = [Path(__file__).with_name("in_turn.py"), json.dumps(commands)]
-        outer = study.run("measure", "outer", driver, "--nvtx-depth", 0, device=meter)
-        runs = [dvfs.load(folder / f"round-{n}") for n in range(options.rounds)]
+        arms: dict[str, list[Results]] = {"plain": [], "monitored": []}
+        folders = [study.out / "runs" / f"round-{n}" for n in range(options.rounds)]
+        for n, folder in enumerate(folders):
+            monitor = [*DVFS, "measure", "--device", device, "--out", folder, "--app", app[0], "--"]
+            pair = [("plain", app), ("monitored", [*monitor, *app[1:]])]
+            for arm, words in pair[:: -1 if n % 2 else 1]:  # in turns, so that drift cancels
+                words = [*DETACHED, *words]
+                run = study.run("measure", f"{arm}-{n}", words, "--nvtx-depth", 0, device=device)
+                arms[arm].append(run)
+        runs = [dvfs.load(folder) for folder in folders]
 
         pairs = stacked([discrepancies(run).assign(round=n) for n, run in enumerate(runs)])
         study.section("Counters against power sensors", "Two views of one part, in each round.")
@@ -112,11 +110,11 @@ def main() -> None:
 
         split = study.table("parts", parts(runs))
         study.section("Energy by part", "Memory and the other parts draw power and do not compute.")
-        study.figure(px.bar, split, "part", "energy_pct", NO_SENSOR, color="computes")
+        study.figure(px.bar, split, "part", "energy_pct", color="computes")
         if 0 < len(unknown := split["part"][split["energy_j"].isna()]) < len(PARTS):
             study.gap(", ".join(unknown), "There is no sensor, so the shares leave it out.")
 
-        costs = study.table("overhead", overhead(outer, runs))
+        costs = study.table("overhead", overhead(arms["plain"], arms["monitored"], runs))
         study.section(
             "What monitoring costs",
             "With 95% intervals. The whole command includes starting dvfs and analysing the "

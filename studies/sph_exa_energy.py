@@ -71,6 +71,8 @@ def by_clock(results: Results, side: int) -> pd.DataFrame:
     for name, column in (("time", "time_s"), ("energy", "energy_j")):
         table[f"{name}_ratio"] = table[column] / table["function"].map(default[column])
     table["edp_ratio"] = table["time_ratio"] * table["energy_ratio"]
+    errors = (profile["energy_error_j"] / profile["energy_j"]).groupby(profile["function"]).median()
+    table["point_error_pct"] = 100 * table["function"].map(errors)
     table = table.sort_values("core_mhz", kind="stable")
     return table.assign(side=side, scope=results.summary["scope"], **source_of(results))
 
@@ -157,7 +159,11 @@ def show_clocks(study: Study, clocks: pd.DataFrame) -> None:
     study.section("EDP by clock and size", f"Fitted curves. A rank has side³ particles.{scope}")
     whole = where(clocks, "function == '(all)'")
     study.figure(px.line, whole, "core_mhz", "edp_ratio", color="side", markers=True)
-    study.section("EDP by clock and function", "The longest functions of the largest problem.")
+    study.section(
+        "EDP by clock and function",
+        "The longest functions of the largest problem. A short function's energy is uncertain: "
+        "see point_error_pct in the table.",
+    )
     rows = where(clocks, f"side == side.max() and function not in {['(all)', NO_REGION]}")
     if "function" in rows:
         longest = rows.groupby("function")["time_s"].max().nlargest(LONGEST).index
@@ -169,7 +175,8 @@ def show_policies(study: Study, policies: pd.DataFrame, fronts: pd.DataFrame) ->
     layout: dict[str, Any] = {"color": "policy", "facet_col": "side"}
     study.section(
         "One clock against a clock for each function",
-        "At least EDP, with 95% intervals. Predicted is from the curves, and verified is run anew.",
+        "Each has the least EDP of its kind. Predicted is from the curves, and verified is run "
+        "anew. The intervals are of 95%.",
     )
     bars = layout | {"barmode": "group", "error_y": "edp_saving_error_pct"}
     study.figure(px.bar, policies, "basis", "edp_saving_pct", **bars)
@@ -177,7 +184,7 @@ def show_policies(study: Study, policies: pd.DataFrame, fronts: pd.DataFrame) ->
         "Energy saved for each slowdown",
         "Predicted, with the cost of switching. The gap between the lines is what a policy adds.",
     )
-    study.figure(px.line, fronts, "slowdown_pct", "energy_saving_pct", **layout)
+    study.figure(px.line, fronts, "slowdown_pct", "energy_saving_pct", markers=True, **layout)
 
 
 if __name__ == "__main__":

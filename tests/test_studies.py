@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 from messagelib.bucket_sort import BucketSort
 from pytest import approx
-from standin.node import APP, UNTOUCHED, write_script
+from standin.node import APP, UNTOUCHED, wait_for, write_script
 from standin.sysfs import Sysfs
 
 import dvfs
@@ -151,7 +152,7 @@ def test_beyond_the_average_simulates_the_gpu_and_times_real_messages():
 def test_mpi_energy_counts_the_node_once_and_checks_each_mode():
     # MPICH ignores this variable, so only what is rendezvous anyway may be called that.
     words = "--set rendezvous MPIR_CVAR_NEMESIS_SHM_EAGER_MAX_SZ=1"
-    with Sysfs("sys", cpu_w=120, memory_w=30, tick_s=0.002).rapl(sockets=1):
+    with Sysfs("sys", cpu_w=120, memory_w=30, tick_s=0.005).rapl(sockets=1):
         said = study("mpi_energy", words)
     assert "rendezvous on 2 ranks, at 1024 bytes: not measured" in said
     assert [label.partition(":")[0] for label in figure_labels()] == ["Real hardware"] * 8
@@ -171,15 +172,20 @@ def test_mpi_energy_counts_the_node_once_and_checks_each_mode():
     assert {"Sort", "Sort.Allreduce", "Sort.Alltoall", "Sort.Alltoallv"} <= set(rows["operation"])
 
 
-def test_mpi_energy_over_two_nodes_without_and_with_a_sensor():
+def test_mpi_energy_adds_up_two_nodes_and_tells_the_operations_apart():
     """The launcher gives each rank a node of its own, by the names that Slurm and MPICH heed."""
     rank = 'export SLURMD_NODENAME=node$PMI_RANK MPI_LOCALNRANKS=1; exec "$@"'
     launcher = f"mpiexec -genv MPIR_CVAR_NOLOCAL 1 -n {{ranks}} sh -c '{rank}' sh"
-    words = "--modes polling --operations Idle --window-s 0.5 --launcher"
-    with Sysfs("sys", cpu_w=120, memory_w=30).rapl():
-        study("mpi_energy", words, launcher)
-    (row,) = table("operations").itertuples()
-    assert row.nodes == 2 and row.energy_j / row.time_s == approx(2 * 150, 0.1)
+    words = "--modes polling --operations Idle Wait --window-s 0.7 --launcher"
+    log = Path("out/runs/polling-2.log")
+    with Sysfs("sys", cpu_w=40, memory_w=10).rapl() as tree, ThreadPoolExecutor() as pool:
+        running = pool.submit(study, "mpi_energy", words, launcher)
+        wait_for(lambda: running.done() or (log.exists() and "Idle takes" in log.read_text()))
+        tree.watts["cpu"] = 140
+        running.result()
+    rows = table("operations")
+    assert list(rows["nodes"]) == [2, 2]
+    assert list(rows["energy_j"] / rows["time_s"]) == approx([2 * 50, 2 * 150], 0.15)
 
 
 def test_mpi_energy_without_sensors_gives_time_alone():
@@ -220,7 +226,7 @@ def test_perun_finds_the_stand_ins_sensors_parts_and_cost(node):
     node.gpu.set(counter_rate=1.25)  # its counter runs fast
     tree = Sysfs("sys", cpu_w=120, memory_w=30, other_w=200, gpu_j=lambda: node.gpu.counter_j)
     with tree.rapl().cray():
-        study("perun_sensors", "--", sys.executable, APP, "--steps", "20", node=node)
+        study("perun_sensors", "--rounds 1 --", sys.executable, APP, "--steps", "20", node=node)
     assert [label.partition(":")[0] for label in figure_labels()] == ["Real hardware"] * 3
     pairs = table("discrepancies").groupby("pair")["discrepancy_pct"].mean()
     assert pairs["gpu: driver's power against driver's counter"] == approx(-20, abs=5)
@@ -238,10 +244,12 @@ def test_perun_finds_the_stand_ins_sensors_parts_and_cost(node):
 
 
 def test_perun_without_sensors_gives_time_alone():
-    study("perun_sensors", "--device cpu --rounds 1")
-    assert list(table("overhead")["source"]) == [REAL, REAL, NOT_MEASURED]
+    study("perun_sensors", "--device cpu --", "sleep", "0.1")
+    assert list(table("overhead")["source"]) == [REAL, NOT_MEASURED] * 2
     assert set(table("parts")["source"]) == set(table("discrepancies")["source"]) == {NOT_MEASURED}
     assert len(figure_labels()) == 1
+    whole = table("overhead").set_index("quantity").loc["time of the whole command"]
+    assert whole["plain"] > 0.1 and whole["extra"] > 0 and whole["extra_error_pct"] > 0
 
 
 @pytest.mark.parametrize(
