@@ -78,7 +78,7 @@ def main() -> None:
     add = parser.add_argument
     add("--rounds", type=whole_number, help="pairs of a plain and a monitored run (default: 8)")
     add("command", nargs="*", help="after --, your own application (default: sph.py)")
-    options = parse(parser, rounds=(8, 2))
+    options = parse(parser, rounds=(8, 1))
     if (options.device or "").startswith("sim"):
         parser.error("The simulator has no sensors to compare. Leave out --device.")
 

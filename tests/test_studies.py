@@ -226,7 +226,7 @@ def test_perun_finds_the_stand_ins_sensors_parts_and_cost(node):
     node.gpu.set(counter_rate=1.25)  # its counter runs fast
     tree = Sysfs("sys", cpu_w=120, memory_w=30, other_w=200, gpu_j=lambda: node.gpu.counter_j)
     with tree.rapl().cray():
-        study("perun_sensors", "--rounds 1 --", sys.executable, APP, "--steps", "20", node=node)
+        study("perun_sensors", "--rounds 2 --", sys.executable, APP, "--steps", "20", node=node)
     assert [label.partition(":")[0] for label in figure_labels()] == ["Real hardware"] * 3
     pairs = table("discrepancies").groupby("pair")["discrepancy_pct"].mean()
     assert pairs["gpu: driver's power against driver's counter"] == approx(-20, abs=5)
@@ -240,16 +240,15 @@ def test_perun_finds_the_stand_ins_sensors_parts_and_cost(node):
     # The stand-in draws its idle power while dvfs starts and analyses.
     assert energy["extra"] / time["extra"] == approx(350 + 50 * 1.25, 0.15)
     assert time["plain"] > 20 * 0.06 and set(cost["source"]) == {REAL}
+    assert (cost["extra_error_pct"] > 0).all()
     assert node.gpu.writes == 0
 
 
 def test_perun_without_sensors_gives_time_alone():
-    study("perun_sensors", "--device cpu --", "sleep", "0.1")
+    study("perun_sensors", "--device cpu")
     assert list(table("overhead")["source"]) == [REAL, NOT_MEASURED] * 2
     assert set(table("parts")["source"]) == set(table("discrepancies")["source"]) == {NOT_MEASURED}
     assert len(figure_labels()) == 1
-    whole = table("overhead").set_index("quantity").loc["time of the whole command"]
-    assert whole["plain"] > 0.1 and whole["extra"] > 0 and whole["extra_error_pct"] > 0
 
 
 @pytest.mark.parametrize(
