@@ -252,9 +252,9 @@ class Study:
         # The source is part of the figure, so that it stays on a copy.
         heading = {"text": html.escape(label, quote=False), "font": {"size": 13, "color": colour}}
         figure.update_layout(title=heading | {"x": 0}, margin={"t": 70, "r": 30, "b": 50})
-        for update in (figure.update_xaxes, figure.update_yaxes):
+        for update, ticks in ((figure.update_xaxes, 1), (figure.update_yaxes, "D2")):
             update(automargin=True, zeroline=False)
-            update(selector={"type": "log"}, dtick="D2", tickformat="~s")
+            update(selector={"type": "log"}, dtick=ticks, tickformat="~s")
         figure.update_traces(error_y_thickness=1, selector={"type": "bar"})
         figure.update_legends(title_text=(figure.layout.legend.title.text or "").strip(", "))
         for note in figure.layout.annotations:  # "ranks=4", or "=PingPong" with an empty label
