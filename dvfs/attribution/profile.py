@@ -1,6 +1,6 @@
 """Time and energy for each function and requested setting: the rows of profile.csv."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,10 +16,10 @@ from dvfs.attribution.recording import (
     Recording,
     independent_powers,
     largest,
-    power_equations,
+    segment_equations,
 )
 from dvfs.attribution.regression import Fit, Term, indicator, regress
-from dvfs.attribution.timeline import Timeline, cut
+from dvfs.attribution.timeline import Timeline
 from dvfs.settings import AXES, OTHER, Schedule, Setting
 from dvfs.trace.reader import Array
 
@@ -87,12 +87,12 @@ class Powers(NamedTuple):
 def function_powers(timeline: Timeline, meter: Meter) -> Powers:
     cell = largest(timeline.total(timeline.lengths_s), MAX_CELLS)
     after = cell.max() + 1  # the last step of the counter reaches beyond the application
-    edges_s = np.append(timeline.edges_s, max(meter.end_s[-1], timeline.edges_s[-1]))
-    before = edges_s[0] > meter.start_s[0]  # and its first may begin before a measured block
-    edges_s = np.insert(edges_s, 0, meter.start_s[0] if before else edges_s[0])
-    pieces_s, (segment, part) = cut(edges_s, meter.edges_s)
-    of_segment = np.concatenate([[after + 1], cell[timeline.function], [after]])
-    equations, _ = power_equations(meter, part, of_segment[segment], pieces_s, after + 2)
+    last_s = max(meter.end_s[-1], timeline.edges_s[-1])
+    first_s = min(meter.start_s[0], timeline.edges_s[0])  # and its first may begin before it
+    edges_s = np.concatenate([[first_s], timeline.edges_s, [last_s]])
+    inner = cell.astype(np.int16)[timeline.function]
+    of_segment = np.concatenate([[after + 1], inner, [after]], dtype=np.int16)
+    equations = segment_equations(meter, edges_s, of_segment, after + 2)
     fit = regress(equations, *independent_powers(equations))
     seen_s = equations.seconds.sum(axis=0)
     power_w = np.where(seen_s > 0, np.exp(fit.log_rate), np.nan)[cell]
@@ -148,12 +148,14 @@ def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:
 
 def _with_inclusive(table: pd.DataFrame, recording: Recording) -> pd.DataFrame:
     """A call together with the regions inside it."""
-    power_w = dict(zip(table["function"], table["power_w"], strict=True))
-    time_s: Counter[str] = Counter()
-    energy_j: Counter[str] = Counter()
+    power_w = dict(zip(table["function"].tolist(), table["power_w"].tolist(), strict=True))
+    time_s: defaultdict[str, float] = defaultdict(float)
+    energy_j: defaultdict[str, float] = defaultdict(float)
     for path, seconds in recording.timeline.path_s.items():
-        time_s.update(dict.fromkeys(path, seconds))
-        energy_j.update(dict.fromkeys(path, seconds * power_w[path[-1]] if seconds else 0))
+        joules = seconds * power_w[path[-1]] if seconds else 0
+        for name in set(path):
+            time_s[name] += seconds
+            energy_j[name] += joules
     calls = table["calls"].where(table["time_s"].notna())
     shared = {name for members in recording.timeline.joints.values() for name in members}
     own = table["function"].where(~table["function"].isin(shared))

@@ -1,5 +1,6 @@
 """One launch on one GPU, with what ran when, the settings in force and the metered energy."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from dvfs.trace.reader import Array, Launch
 
 POWER_SPREAD = 0.5  # prior standard deviation of log power between functions
 MAX_CELLS = 300
+BLOCK = 1 << 15  # segments, or intervals of a meter
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,33 @@ def power_equations(
     meter: Meter, part: Array, cell: Array, lengths_s: Array, cells: int
 ) -> tuple[Equations, Array]:
     """One for each of the meter's intervals that the given pieces fill; and which those are."""
-    inside = (part >= 0) & (part % 2 == 0)
-    shape = (len(meter.energy_j), cells)
-    seconds = sparse.csr_array((lengths_s[inside], (part[inside] // 2, cell[inside])), shape=shape)
+    return _filled(meter, _seconds(part, cell, lengths_s, (len(meter.energy_j), cells)))
+
+
+def segment_equations(meter: Meter, edges_s: Array, cell: Array, cells: int) -> Equations:
+    """The same from whole segments. They are cut a block at a time, which stays in the cache."""
+    meter_edges_s, count = meter.edges_s, len(meter.energy_j)
+    by_segments = np.searchsorted(meter.start_s, edges_s[BLOCK::BLOCK])
+    bounds = np.unique(np.concatenate([by_segments, np.arange(0, count, BLOCK), [count]]))
+    blocks = []
+    for first, end in itertools.pairwise(bounds):
+        own_s = meter_edges_s[2 * first : 2 * end]
+        low, high = np.searchsorted(edges_s, own_s[[0, -1]])
+        low = max(low - 1, 0)
+        lengths_s, (segment, part) = cut(edges_s[low : high + 1], own_s)
+        blocks.append(_seconds(part, cell[low + segment], lengths_s, (end - first, cells)))
+    return _filled(meter, sparse.vstack(blocks, format="csr"))[0]
+
+
+def _seconds(
+    part: Array, cell: Array, lengths_s: Array, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """Intervals × cells."""
+    inside = (part >= 0) & (part & 1 == 0)
+    return sparse.csr_array((lengths_s[inside], (part[inside] >> 1, cell[inside])), shape=shape)
+
+
+def _filled(meter: Meter, seconds: sparse.csr_array) -> tuple[Equations, Array]:
     kept = np.flatnonzero(seconds.sum(axis=1) > 0.999 * (meter.end_s - meter.start_s))
     return Equations(seconds[kept], meter.energy_j[kept], np.zeros(len(kept), int), True), kept
 

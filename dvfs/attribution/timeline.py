@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Timeline:
     joints: dict[str, tuple[str, ...]]  # the members of each set of concurrent regions
     path_s: dict[RegionPath, float]  # each thread's time, by region and enclosing regions
 
-    @property
+    @cached_property
     def lengths_s(self) -> Array:
         return np.diff(self.edges_s)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dvfs.attribution.evidence import usable_segments
-from dvfs.attribution.recording import Recording
+from dvfs.attribution.recording import BLOCK, Recording
 from dvfs.attribution.timeline import cut
 from dvfs.devices.base import Channel
 from dvfs.settings import DEFAULT
@@ -57,7 +57,7 @@ def declaring_calls(events: Events, declared: Declared) -> Calls:
     count = len(first) + 1  # the last gathers what belongs to no call
 
     def per_call(call: Array, values: Array) -> Array:
-        return np.bincount(call % count, values, count)
+        return np.roll(np.bincount(call + 1, values, count), -1)
 
     time_s = per_call(of_event[:-1], np.diff(at_s)).astype(float)
     # Unless the GPU was waited for, the thread's clock says nothing of the GPU's work.
@@ -95,17 +95,23 @@ def declared_rates(recording: Recording) -> tuple[Array, Array] | None:
             function = timeline.function.copy()
             total = np.zeros((len(RESOURCES), len(function)))
             total[:, function == 0] = np.nan
-        event = np.searchsorted(events.at_s, timeline.edges_s[:-1], "right") - 1
-        inside = np.flatnonzero(np.append(events.place > 0, False)[event])
-        if calls is None:
-            total[:, inside] = np.nan
-            continue
-        call = calls.of_event[event[inside]]
-        for summed, rates in zip(total, calls.rates, strict=True):
-            summed[inside] += np.append(rates, np.nan)[call]
-        own = (call >= 0) & ~is_joint[function[inside]]
         of_place = np.array([numbers.get(path[-1], 0) if path else 0 for path in events.paths])
-        function[inside[own]] = of_place[calls.place[call[own]]]
+        for first in range(0, len(function), BLOCK):  # so that nothing else as long is held
+            starts_s = timeline.edges_s[:-1][first : first + BLOCK]
+            low, high = np.searchsorted(events.at_s, starts_s[[0, -1]], "right")
+            event = low + np.searchsorted(events.at_s[low:high], starts_s, "right") - 1
+            inside = np.flatnonzero((event >= 0) & (events.place[event] > 0))
+            event, inside = event[inside], first + inside
+            if calls is None:
+                total[:, inside] = np.nan
+                continue
+            call = calls.of_event[event]
+            total[:, inside[call < 0]] = np.nan
+            call, inside = call[call >= 0], inside[call >= 0]
+            for summed, rates in zip(total, calls.rates, strict=True):
+                summed[inside] += rates[call]
+            own = ~is_joint[function[inside]]
+            function[inside[own]] = of_place[calls.place[call[own]]]
     return None if total is None or function is None else (function, total)
 
 

@@ -80,7 +80,9 @@ def _gpu(recording: Recording) -> dict[str, Any]:
     launch, timeline, meter = recording.launch, recording.timeline, recording.meter
     whole = profile_launch(recording, launch.record.trial.schedule)
     table = whole.table
-    explored_s = timeline.total(timeline.lengths_s * usable_segments(recording))
+    explored_s = np.zeros(len(timeline.names))
+    if launch.windows:
+        explored_s = timeline.total(timeline.lengths_s * usable_segments(recording))
     table["explored_s"] = table["function"].map(dict(zip(timeline.names, explored_s, strict=True)))
     start_s, end_s = np.reshape([(w.start_s, w.end_s) for w in launch.windows], (-1, 2)).T
     windows_j = meter.between(start_s, end_s) if meter else start_s * np.nan
@@ -90,12 +92,16 @@ def _gpu(recording: Recording) -> dict[str, Any]:
         "ranks": launch.ranks,
         "leads": any(window.leads for window in launch.windows),
         "energy_j": whole.energy_j,
-        "functions": table.astype(object).where(table.notna(), None).to_dict("list"),
+        "functions": {name: _cells(column) for name, column in table.items()},
         "windows": [
             [window.trial.number, window.first, window.steps, joules]
             for window, joules in zip(launch.windows, windows_j.tolist(), strict=True)
         ],
     }
+
+
+def _cells(column: Any) -> list[Any]:
+    return list(column.to_numpy(object, na_value=None).tolist())
 
 
 def _ranks(node: NodeTrace, recordings: list[Recording]) -> list[dict[str, Any]]:

@@ -44,7 +44,7 @@ OVER_PEAK = {
     "bandwidth": "data that comes from a cache, or `bytes=` is too high",
 }
 
-Key = tuple[str, str, str]  # function, resource, source
+Sums = defaultdict[tuple[str, str], list[pd.DataFrame]]  # by resource and source: SUMS by function
 
 
 class _Tally(NamedTuple):
@@ -156,7 +156,7 @@ def _peak_rates(peaks: Peaks | None, precision: str | None) -> tuple[float, floa
 
 def _tally(results: "Results", precision: str | None) -> _Tally:
     known = read_peaks(results.folder.path)
-    sums: defaultdict[Key, Array] = defaultdict(lambda: np.zeros(len(SUMS)))
+    sums: Sums = defaultdict(list)
     used: dict[str, Peaks | None] = {}
     chosen = precision
     for recording, counted, seconds in _counted(results):
@@ -182,7 +182,7 @@ def _tally(results: "Results", precision: str | None) -> _Tally:
             _add(sums, timeline.names, (resource, "counters"), spent_s, readings, 1.0)
             if not declared:
                 _add(sums, timeline.names, (resource, "declared"), spent_s, None, np.nan)
-    whole = dict(zip(SUMS, sums[ALL, "flops", "declared"], strict=True))
+    whole = sum((each.iloc[0] for each in sums["flops", "declared"]), pd.Series(0.0, SUMS))
     has_half = all("fp16" in peaks.flops_per_s for peaks in used.values() if peaks)
     if chosen == "fp32" != precision and has_half and whole["over_s"] > NOTABLE * whole["known_s"]:
         return _tally(results, "fp16")
@@ -190,7 +190,7 @@ def _tally(results: "Results", precision: str | None) -> _Tally:
 
 
 def _add(
-    sums: dict[Key, Array],
+    sums: Sums,
     names: list[str],
     kind: tuple[str, str],
     spent_s: Array,
@@ -211,17 +211,21 @@ def _add(
             rows[:, 4] = np.bincount(function, seconds * (share > OVER), count)
             cells = np.bincount(function * BINS + bin_of(share), seconds, count * BINS)
             rows[:, 5:] = cells.reshape(count, BINS)
-    sums[ALL, *kind] += rows.sum(axis=0)
-    for name, row in zip(names, rows, strict=False):
-        if name != ALL:
-            sums[name, *kind] += row
+    own = pd.DataFrame(rows[:-1], names, SUMS).drop(ALL, errors="ignore")
+    sums[kind].append(pd.concat([pd.DataFrame([rows.sum(axis=0)], [ALL], SUMS), own]))
 
 
-def _table(sums: dict[Key, Array]) -> pd.DataFrame:
+def _table(sums: Sums) -> pd.DataFrame:
     """Without the sources that said nothing. The longest functions come first."""
-    keys = [key for key, row in sums.items() if row[0] > 0 and sums[ALL, *key[1:]][1] > 0]
-    total = pd.DataFrame([sums[key] for key in keys], columns=SUMS, dtype=float)
-    table = pd.DataFrame(keys, columns=["function", "resource", "source"])
+    said = {
+        kind: pd.concat(parts).groupby(level=0, sort=False).sum()
+        for kind, parts in sums.items()
+        if any(each["known_s"].iloc[0] > 0 for each in parts)
+    }
+    nothing = {("", ""): pd.DataFrame(columns=SUMS, dtype=float)}
+    total = pd.concat(said or nothing, names=["resource", "source", "function"])
+    total = total[total["time_s"] > 0].reset_index()
+    table = total[["function", "resource", "source"]].copy()
     time_s, binned_s = total["time_s"], total[BIN_COLUMNS].sum(axis=1)
     bins = total[BIN_COLUMNS].div(time_s, axis=0).where(binned_s > 0)
     table["time_s"] = time_s
@@ -233,6 +237,7 @@ def _table(sums: dict[Key, Array]) -> pd.DataFrame:
     table[BIN_COLUMNS] = bins
     table["over_peak"] = (total["over_s"] / time_s).where(binned_s > 0)
     longest_s = time_s.groupby(table["function"]).transform("max")
-    by = (table["source"] != "declared", table["resource"] != "flops", table["function"])
+    alphabetical, _ = pd.factorize(table["function"], sort=True)
+    by = (table["source"] != "declared", table["resource"] != "flops", alphabetical)
     order = np.lexsort((*by, -longest_s, table["function"] != ALL))
     return table.iloc[order].reset_index(drop=True)
