@@ -5,7 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 #endif
 
-enum { BATCHES = 100, ROUNDS = 250, NAMES = 4, PAUSE_NS = 30000000 };
+enum { ROUNDS = 250, NAMES = 4, PAUSE_NS = 10000000 };
 
 static const char *const names[NAMES] = {"FindNeighbors", "Density", "MomentumEnergy", "Timestep"};
 
@@ -29,5 +29,5 @@ int main(void) {
         nanosleep(&(struct timespec){0, PAUSE_NS}, NULL); /* for the reader to empty the ring */
     }
     qsort(cost_ns, BATCHES, sizeof *cost_ns, by_size);
-    printf("%f %f\n", cost_ns[0], cost_ns[BATCHES / 2]);
+    printf("{\"best\": %f, \"median\": %f}\n", cost_ns[0], cost_ns[BATCHES / 2]);
 }

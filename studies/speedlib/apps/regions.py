@@ -1,16 +1,13 @@
-"""What an empty region costs: python studies/region_cost.py {dvfs,perun,zeus} [MODULE ...]
+"""Prints the microseconds of an empty region in the best batch: regions.py TOOL BATCHES"""
 
-Run it plainly for the cost with no agent, and under `dvfs measure --app` or `perun monitor` for
-the cost while measuring. Modules such as torch are imported first. Figures are the best batch's.
-"""
-
+import json
 import sys
 import time
 from importlib import import_module
 from timeit import Timer
 from typing import Any
 
-BATCHES, CALLS = 300, 500
+CALLS = 500
 PAUSE_S = 0.003  # for the tool's own process to catch up
 
 
@@ -31,15 +28,15 @@ def forms(tool: str) -> dict[str, tuple[str, dict[str, Any]]]:
     return block | decorator if tool == "dvfs" else decorator
 
 
-def main(tool: str, *modules: str) -> None:
-    for name in modules:
-        import_module(name)
+def main(tool: str, batches: str) -> None:
+    costs_us = {}
     for form, (statement, names) in forms(tool).items():
         timer, batches_s = Timer(statement, globals=names), []
-        for _ in range(BATCHES):
+        for _ in range(int(batches)):
             batches_s.append(timer.timeit(CALLS))
             time.sleep(PAUSE_S)
-        print(f"{tool} {form}: {min(batches_s) / CALLS * 1e6:.2f} µs")
+        costs_us[form] = min(batches_s) / CALLS * 1e6
+    print(json.dumps(costs_us))
 
 
 if __name__ == "__main__":
