@@ -45,8 +45,8 @@ def usable_segments(recording: Recording) -> Array:
     timeline = recording.timeline
     usable: Array = (recording.window_of_segment >= 0) & timeline.exact & (timeline.lengths_s > 0)
     if recording.launch.repeats:  # a first call may compile, allocate or fill caches
-        _, first, counts = np.unique(timeline.function, return_index=True, return_counts=True)
-        usable[first[counts > 1]] = False
+        first = timeline.first_segments
+        usable[first[timeline.total()[timeline.function[first]] > 1]] = False
     return usable
 
 
@@ -99,10 +99,12 @@ class _Pieces:
         timeline, in_force, meter = recording.timeline, recording.in_force, recording.meter
         self.function = renumber(timeline.names, functions)[timeline.function]
         self.functions, self.cells = len(functions), len(functions) * len(settings)
-        explored_s = timeline.edges_s[: np.flatnonzero(usable)[-1] + 2]
+        first, last = np.flatnonzero(usable)[[0, -1]]  # hours may lie before and after
+        explored_s = timeline.edges_s[first : last + 2]
         steps_s = meter.edges_s if meter else np.empty(0)
         lengths_s, (segment, switch, part) = cut(explored_s, in_force.edges_s, steps_s)
         middle_s = explored_s[0] + np.cumsum(lengths_s) - lengths_s / 2
+        segment += first
         keep = usable[segment]
         self.lengths_s, self.middle_s = lengths_s[keep], middle_s[keep]
         self.segment, self.part = segment[keep], part[keep]

@@ -82,7 +82,7 @@ class Exploration:
         if self.typical.launch.repeats:  # and what gaps and first calls took beyond their usual
             curves, function = self.model.curves, number[timeline.function]
             early = (timeline.function == 0) & (self.typical.window_of_segment < 0)
-            early[np.unique(timeline.function, return_index=True)[1]] = True
+            early[timeline.first_segments] = True
             early &= function >= 0
             extra_s = timeline.lengths_s[early] - curves.time_s[function[early], curves.baseline]
             found[NO_REGION] = found.get(NO_REGION, 0.0) + float(max(extra_s.sum(), 0))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
+from threadpoolctl import ThreadpoolController
 
 from dvfs.trace.reader import Array
 
@@ -57,6 +58,9 @@ def indicator(index: Array, count: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(rows), index, np.arange(rows + 1)), shape=(rows, count))
 
 
+_THREADS = ThreadpoolController()
+
+
 def regress(
     equations: Equations,
     prior_log_rate: Array,
@@ -70,9 +74,21 @@ def regress(
 
     `like` is a fit of the same equations, whose drift and noise are taken as known.
     """
+    with _THREADS.limit(limits=1):  # on matrices this small, threads only wait for each other
+        return _regress(equations, prior_log_rate, cell_terms, drift_terms or [], robust, like)
+
+
+def _regress(
+    equations: Equations,
+    prior_log_rate: Array,
+    cell_terms: list[Term],
+    drift_terms: list[Term],
+    robust: bool,
+    like: Fit | None,
+) -> Fit:
     seconds, amounts = equations.seconds, equations.amounts
-    terms = [*cell_terms, *(drift_terms or [])]
-    of_cells, of_drift = stack(cell_terms, 0), stack(drift_terms or [], len(amounts))
+    terms = [*cell_terms, *drift_terms]
+    of_cells, of_drift = stack(cell_terms, 0), stack(drift_terms, len(amounts))
     design = sparse.block_diag([of_cells, sparse.eye_array(of_drift.shape[1])], format="csr")
     blocks = [each for each in terms for _ in range(each.scales)]
     term = np.repeat(

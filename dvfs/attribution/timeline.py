@@ -27,6 +27,14 @@ class Timeline:
     def lengths_s(self) -> Array:
         return np.diff(self.edges_s)
 
+    @cached_property
+    def first_segments(self) -> Array:
+        """Of each function that has any."""
+        count = len(self.function)
+        first = np.full(len(self.names), count)
+        np.minimum.at(first, self.function, np.arange(count))
+        return np.asarray(first[first < count])
+
     def total(self, weights: Array | None = None) -> Array:
         """A sum over segments, for each function."""
         return np.bincount(self.function, weights, len(self.names))
