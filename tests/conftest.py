@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("standin")
 
 # Before anything imports dvfs. Only the stand-in's fixture clears it, for its own subprocesses.
 os.environ["DVFS_READ_ONLY"] = "1"
-for name in ("DVFS_SESSION", "DVFS_SCOPE", "DVFS_CONTROL"):
+for name in ("DVFS_SESSION", "DVFS_SCOPE", "DVFS_CONTROL", "SUDO_UID"):
     os.environ.pop(name, None)
 # The tests run side by side, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -200,3 +200,14 @@ def test_a_trace_that_is_cut_anywhere_opens(name, share):
     reopened = dvfs.load(results.folder.path)
     assert reopened.summary["time_s"] > 1
     assert not (reopened.profile["energy_j"] == 0).any()
+
+
+def test_a_long_function_gets_its_own_steps_beside_an_unsteady_one():
+    trace, steps_s = Trace(), np.arange(0, 4.3, 0.1)
+    trace.thread([(0.001, ("uneven",)), (3.0, ()), (3.0, ("steady",)), (4.0, ())])
+    middle_s = steps_s[1:] - 0.05
+    power_w = np.where((abs(middle_s - 1.5) < 0.5) | (abs(middle_s - 3.5) < 0.5), 300, 50)
+    joules = np.append(0, np.cumsum(0.1 * power_w))
+    trace.sensor(Channel.ENERGY_J, steps_s, joules, np.random.default_rng(0))
+    row = trace.finish(4.1).profile.set_index("function").loc["steady"]
+    assert row["energy_j"] == pytest.approx(300, rel=0.01) and row["energy_error_j"] < 30

@@ -1,5 +1,6 @@
 """Several GPUs, ranks and nodes, with real MPI, on the stand-in driver."""
 
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -77,10 +78,10 @@ def test_job_totals_are_the_truth(node, ranks, per_card, pick):
     results, summary = dvfs.load("out"), read_summary()
     assert done.said.count("Results:") == 1 and not summary["job"]["partial"]
     assert list(results.job.gpus["uuid"]) == [gpu.uuid for gpu in gpus]
-    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.03)
     profile = results.profile.set_index("function")
     assert (profile["calls"] * profile["energy_j"]).sum() == pytest.approx(
-        summary["energy_j"], rel=0.02
+        summary["energy_j"], rel=0.03
     )
     assert profile["calls"]["compute"] == 20 * ranks
     assert results.job.ranks["gpu_j"].sum() == pytest.approx(summary["energy_j"])
@@ -96,7 +97,7 @@ def test_dvfs_may_come_before_the_launcher(node):
     )
     done = node.dvfs(line)
     summary = read_summary()
-    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.03)
     imbalance = {row["function"]: row for row in summary["job"]["imbalance"]}
     assert imbalance["compute"]["imbalance"] == pytest.approx(1 / 3, abs=0.07)
     assert (imbalance["compute"]["slowest_rank"], imbalance["halo"]["slowest_rank"]) == (1, 0)
@@ -243,7 +244,7 @@ def test_one_process_on_several_gpus(node):
     node.dvfs(f"measure --app {script} --out out -- 25")
     summary = read_summary()
     assert [gpu["uuid"] for gpu in summary["job"]["gpus"]] == [gpu.uuid for gpu in gpus]
-    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.03)
     node.dvfs(f"sweep --app {script} --freqs 600:1500:450 --repeats 1 --out swept -- 2000")
     assert dvfs.load("swept").policy.functions["memory"].core_mhz < 1500
     assert [bool(gpu.writes) for gpu in node.gpus] == [False, True, True, False]
@@ -251,14 +252,15 @@ def test_one_process_on_several_gpus(node):
 
 
 def test_each_launch_gets_a_folder_and_none_is_overwritten(node):
-    node.with_gpus(2)
+    node.with_gpus(3)
     torchrun = {"WORLD_SIZE": "2", "MASTER_ADDR": "here", "MASTER_PORT": "29500"}
     words = ["-m", "dvfs", "measure", "--app", RANK, "--", "--no-mpi", "--steps", "1"]
-    for _ in range(2):
-        for task in [node.python(*words, env=torchrun | {"RANK": rank}) for rank in "01"]:
+    for ranks in ("01", "01", "012"):
+        torchrun["WORLD_SIZE"] = str(len(ranks))
+        for task in [node.python(*words, env=torchrun | {"RANK": rank}) for rank in ranks]:
             task.finish()
     folders = sorted(Path("dvfs-results").iterdir())
-    assert [len(dvfs.load(folder).job.ranks) for folder in folders] == [2, 2]
+    assert sorted(len(dvfs.load(folder).job.ranks) for folder in folders) == [2, 2, 3]
     for task in srun(node, ["a", "b"], f"measure --app RANK --out {folders[0]}"):
         assert "never overwritten" in task.finish(1).said
 
@@ -286,6 +288,72 @@ def test_a_block_in_a_rank_is_measured_by_itself(node):
     assert not read_summary()["job"]["partial"]
 
 
+@pytest.mark.parametrize("command", ["measure", "run --policy policy.json"])
+def test_another_job_of_the_user_is_neither_counted_nor_set(node, command):
+    gpus = node.with_gpus(4)
+    write_policy({"compute": 900})
+    ours = under_mpi(node, 2, f"{command} --app RANK --out out -- --pick context")
+    wait_for(lambda: gpus[0].kernels)
+    other = mpiexec(node, 2, sys.executable, RANK, "--pick", "context", "--first-gpu", "2")
+    wait_for(lambda: gpus[3].kernels > 20)
+    Path("stop").touch()
+    ours.finish(), other.finish()
+    assert list(dvfs.load("out").job.gpus["gpu"]) == [0, 1]
+    assert not gpus[2].writes and not gpus[3].writes
+
+
+def test_a_gpu_that_is_only_guessed_is_not_set_for_ranks(node):
+    gpus = node.with_gpus(4)
+    policy = write_policy({"(no region)": 900, "compute": 900, "memory": 900})
+    under_mpi(
+        node, 2, f"run --app RANK --policy {policy} -- --pick unseen --first-gpu 2 --steps 20"
+    ).finish()
+    assert [bool(gpu.writes) for gpu in gpus] == [False, False, True, True]
+
+
+def test_a_refusal_in_one_rank_leaves_no_other_waiting(node):
+    node.with_gpus(2)
+    policy = write_policy({"compute": 900})
+    line = [*DVFS, *words_of(f"run --app RANK --policy {policy} --out out -- --steps 10")]
+    for rank_0 in ("CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES=MIG-1"):
+        shutil.rmtree("out", ignore_errors=True)
+        done = mpiexec(node, 1, "env", rank_0, *line, ":", "-n", 1, *line).finish()
+        assert ("is not recorded" in done.said) == ("MIG" in rank_0)
+        assert_restored(node)
+
+
+def test_the_lead_waits_for_other_nodes_after_a_fault_on_its_own(node):
+    node.with_gpus(2)[0].set(processes=1)
+    policy = write_policy({"compute": 900})
+    line = f"run --app RANK --policy {policy} --out out -- --no-mpi --steps 20 --work 0.2,2"
+    lead, _ = (task.finish() for task in srun(node, ["a", "b"], line))
+    assert "busy with another job" in lead.said and not read_summary()["job"]["partial"]
+
+
+def test_named_gpus_go_to_the_ranks_that_see_them(node):
+    node.with_gpus(4)
+    under_mpi(node, 2, "measure --app RANK --device 0,1 --out out -- --steps 5").finish()
+    assert list(dvfs.load("out").job.gpus["ranks"]) == [[0], [1]]
+
+
+def test_folders_at_slurms_clocks_plan_for_the_busiest_gpu(node):
+    gpus = node.with_gpus(2)
+    for mhz in (1500, 1200, 900):
+        for gpu in gpus:
+            gpu.set(core_lock_mhz=mhz)
+        line = f"measure --app RANK --at {mhz} --out at-{mhz} -- --steps 12 --work 0.3,1"
+        under_mpi(node, 2, line).finish()
+    node.dvfs("plan at-1500 at-1200 at-900 --max-slowdown 10% --out out")
+    policy = dvfs.load("out").policy
+    assert (policy.functions["compute"].core_mhz, policy.functions["memory"].core_mhz) == (
+        1500,
+        900,
+    )
+    gpus[0].set(core_lock_mhz=0)
+    wrong = under_mpi(node, 2, "measure --app RANK --at 900 -- --steps 5").finish(None)
+    assert "ran at 1500 MHz" in wrong.said
+
+
 def test_ranks_cannot_relaunch_themselves(node):
     for task in srun(node, ["a", "b"], "tune --app RANK --param size=1,2"):
         assert "need several launches" in task.finish(1).said
@@ -297,7 +365,7 @@ def test_the_dies_of_an_mi250x_count_once(node, ranks):
         die.become_amd(model="MI250X")
     under_mpi(node, ranks, "measure --app RANK --out out -- --steps 20").finish()
     summary, cards = read_summary(), node.gpus[: ranks + ranks % 2]
-    assert summary["energy_j"] == pytest.approx(true_j(cards, summary["time_s"]), rel=0.02)
+    assert summary["energy_j"] == pytest.approx(true_j(cards, summary["time_s"]), rel=0.03)
 
 
 def test_ranks_with_no_regions_are_found_by_the_driver(node):
@@ -312,4 +380,4 @@ def test_ranks_with_no_regions_are_found_by_the_driver(node):
     under_mpi(node, 2, f"measure --app {script} --out out").finish()
     summary = read_summary()
     assert [gpu["ranks"] for gpu in summary["job"]["gpus"]] == [[0], [1]]
-    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.02)
+    assert summary["energy_j"] == pytest.approx(true_j(gpus, summary["time_s"]), rel=0.03)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dvfs.agent.assignment import Process, assign
 from dvfs.agent.threads import Thread
-from dvfs.cluster.placement import LAUNCHERS, Placement, job_name, placement_in
+from dvfs.cluster.placement import LAUNCHERS, Placement, holds_all_cpus, job_name, placement_in
+from dvfs.devices.host import installed_gpus
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
 NODE = SimpleNamespace(named=False, visible=[0, 1, 2, 3])
@@ -67,3 +68,26 @@ def test_each_kind_of_evidence_finds_a_gpu():
 def test_with_no_evidence_the_first_gpu_is_a_guess():
     found = assign(NODE, {0: thread(10, 0, visible=[2, 1])}, [], {})
     assert found.ranks == {2: [0]} and found.is_guess
+
+
+def test_a_thread_gets_the_other_gpus_that_its_process_drives():
+    alone = Thread(10, None, NODE.visible, True, [3])
+    assert assign(NODE, {0: alone}, [], {10: Process(0, [0, 1, 3])}).of_lane == {0: [3, 0, 1]}
+    named = SimpleNamespace(named=True, visible=[2, 3])
+    assert assign(named, {0: alone}, [], {}).of_lane == {0: [3, 2]}
+
+
+@pytest.mark.parametrize(("listed", "holds"), [("", True), ("64(x2)", True), ("64(x2),32", False)])
+def test_a_job_holds_a_node_by_the_cpus_of_its_allocation(monkeypatch, listed, holds):
+    monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", listed)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    assert holds_all_cpus() == holds
+
+
+def test_gpus_that_a_container_hides_are_counted_on_the_bus(tmp_path):
+    for slot, kind in enumerate(["0x030200", "0x030200", "0x068000"]):  # two GPUs and a switch
+        device = tmp_path / f"sys/bus/pci/devices/{slot}"
+        device.mkdir(parents=True)
+        (device / "vendor").write_text("0x10de\n")
+        (device / "class").write_text(f"{kind}\n")
+    assert installed_gpus() == 2

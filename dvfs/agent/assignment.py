@@ -29,7 +29,7 @@ class Process:
 def process_of(node: Node, env: Variables) -> Process:
     """Of a rank that has yet to start."""
     placement, (visible, order_is_known) = placement_in(env), node.shown_to(env)
-    is_certain = node.named or (len(visible) == 1 and order_is_known)
+    is_certain = len(visible) == 1 and order_is_known
     return Process(placement.rank if placement else 0, visible if is_certain else [])
 
 
@@ -42,11 +42,26 @@ def assign(
         of_pid[thread.pid] = _union(of_pid.get(thread.pid, []), thread.contexts)
 
     def known(thread: Thread) -> list[int]:
-        by_driver = seen[thread.pid].gpus if thread.pid in seen else []
-        is_certain = node.named or (len(thread.visible) == 1 and thread.order_is_known)
-        return thread.contexts or of_pid[thread.pid] or by_driver or thread.visible * is_certain
+        if found := thread.contexts or of_pid[thread.pid]:
+            return found
+        if thread.pid in seen:
+            return seen[thread.pid].gpus
+        if node.named and thread.placement and thread.visible:  # ranks take one each, in turn
+            return [thread.visible[thread.rank % len(thread.visible)]]
+        return thread.visible * (node.named or (len(thread.visible) == 1 and thread.order_is_known))
 
     of_lane = {lane: known(thread) for lane, thread in threads.items()}
+    claimed = {gpu for gpus in of_lane.values() for gpu in gpus}
+    for lane, thread in threads.items():
+        # A thread can drive more GPUs than the one that it is seen on. But a rank often touches
+        # the first before it picks its own.
+        others = seen[thread.pid].gpus if thread.pid in seen else []
+        if thread.placement:
+            others = [gpu for gpu in others if gpu not in thread.visible[:1]]
+        elif node.named and len(node.visible) > 1:
+            others = node.visible
+        of_lane[lane] = _union(of_lane[lane], [gpu for gpu in others if gpu not in claimed])
+        claimed.update(of_lane[lane])
     of_rank: dict[int, list[int]] = {}
     for lane, gpus in of_lane.items():
         of_rank[threads[lane].rank] = _union(of_rank.get(threads[lane].rank, []), gpus)
@@ -55,6 +70,10 @@ def assign(
             of_rank[process.rank] = _union(of_rank.get(process.rank, []), process.gpus)
     for process in joined:
         of_rank[process.rank] = of_rank.get(process.rank) or process.gpus
+
+    if node.named and (len(node.visible) > 1 or not any(of_rank.values())):
+        first, claimed = min(of_rank, default=0), {gpu for gpus in of_rank.values() for gpu in gpus}
+        of_rank[first] = of_rank.get(first, []) + [g for g in node.visible if g not in claimed]
 
     is_guess = not any(of_rank.values())
     if is_guess:

@@ -13,7 +13,7 @@ from dvfs.agent.job import Job
 from dvfs.cluster.placement import (
     Placement,
     host_name,
-    job_name,
+    identity,
     reachable_devices,
     short_hash,
 )
@@ -151,7 +151,8 @@ class SharedAgent(Agent):
     def open(self, job: Job) -> None:
         self.is_attached = job.attached
         same_agent = (job.trace, job.policy and Path(job.policy).resolve(), job.device)
-        key = (job_name(self.placement), host_name(), reachable_devices(), same_agent)
+        launch = identity(os.getpid(), os.environ) or os.getppid()
+        key = (launch, host_name(), reachable_devices(), same_agent)
         door = private_folder() / short_hash(key)
         env = {name: os.environ[name] for name in LANE_VARIABLES if name in os.environ}
         with turn_at(door):

@@ -15,7 +15,6 @@ class Job:
     launch: int = 1
     schedule: Schedule = MEASURING  # in force until a trial replaces it
     explores: bool = False  # ask the owner for trials
-    whole_launch: bool = False  # `schedule` is in force from the start, with regions or without
     probe: Setting = DEFAULT  # a setting with every axis that will be used
     policy: str | None = None  # a file that must fit the GPU, and says how long switches take
     model: str | None = None  # the GPU model that the settings were chosen for

@@ -49,7 +49,7 @@ class Loop:
             Station(node, number, self.folder, job.schedule, self._window_closed)
             for number in range(len(node.gpus))
         ]
-        self.roster = Roster(node, self.stations, self.trace)
+        self.roster = Roster(node, self.stations, self.trace, bool(job.door))
         self.host = HostSampler(node.now_ns, node.host.sensors, self.trace)
         self.booker = Booker(self._publish) if job.explores and not job.door else None
         self.timetable = (
@@ -113,6 +113,8 @@ class Loop:
         finally:
             self._release()
         self.host.poll(math.inf)
+        if self.roster.assignment.is_guess and not self.roster.guess_is_safe():
+            self.trace.note(notice="gpu-unknown")
         for station in self.roster.in_use:
             station.trace.note(read_cost_s=station.sampler.read_cost_s())
         self.trace.note(end_ns=node.ended_ns or node.now_ns())
@@ -216,16 +218,14 @@ class Loop:
 
     def _take_control(self) -> None:
         roster, job = self.roster, self.job
+        is_unsure = roster.assignment.is_guess and not roster.guess_is_safe()
         for station in self.stations:
-            if not station.ranks:
+            if is_unsure or not station.ranks:
                 station.let_go()
-        if not self.may_control:
+        if is_unsure or not self.may_control:
             return
-        if roster.assignment.is_guess:
-            if not (job.whole_launch or roster.guess_is_safe()):
-                return
-            if not self.node.shown_to(os.environ)[1]:
-                raise unknown_order_error(roster.in_use[0].info)
+        if roster.assignment.is_guess and not self.node.shown_to(os.environ)[1]:
+            raise unknown_order_error(roster.in_use[0].info)
         for station in roster.in_use:
             if station.switcher is None:
                 self._check_fits(station)

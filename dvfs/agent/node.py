@@ -9,10 +9,10 @@ from typing import Protocol
 
 from dvfs.agent.feed import Feed
 from dvfs.agent.job import Job
-from dvfs.cluster.placement import Variables, device_files, environment_of, placement_in
+from dvfs.cluster.placement import Variables, environment_of, identity, placement_in
 from dvfs.devices.absent import NO_GPU, NoGpu
-from dvfs.devices.base import Gpu, Sensors
-from dvfs.devices.host import find_host
+from dvfs.devices.base import Gpu, NoGpuError, Sensors
+from dvfs.devices.host import find_host, installed_gpus
 from dvfs.devices.host.base import Host
 from dvfs.devices.select import all_gpus, find_gpu, order_is_known, shown_by, visible_gpus
 from dvfs.errors import DvfsError
@@ -75,16 +75,27 @@ def named_gpus(device: str | None) -> list[Gpu]:
     return [visible_gpus(name.strip() or ",")[0] for name in str(device).split(",")]
 
 
+def gpus_of_rank(device: str | None) -> list[Gpu]:
+    """A rank that hides all GPUs from itself may still have to lead, or start its node's agent."""
+    try:
+        return named_gpus(device)
+    except NoGpuError:
+        return list(all_gpus())
+
+
 class RealNode:
     def __init__(self, feed: Feed, job: Job, session: Path, lifeline: Link) -> None:
         self.feed, self.job, self.session, self.lifeline = feed, job, str(session), lifeline
-        chosen = named_gpus(job.device)
+        chosen = gpus_of_rank(job.device) if job.door else named_gpus(job.device)
         self.gpus: Sequence[Gpu] = chosen if job.device == NO_GPU else all_gpus()
         self.numbers = {gpu.info.uuid: number for number, gpu in enumerate(self.gpus)}
         self.visible = list(dict.fromkeys(self.numbers[gpu.info.uuid] for gpu in chosen))
         self.named = job.device is not None
-        self.installed = max(len(self.gpus) * (job.device != NO_GPU), len(device_files()))
         self.host = find_host() if job.trace else Host()
+        on_bus = installed_gpus() if self.host.sensors else 0
+        self.installed = max(len(self.gpus) * (job.device != NO_GPU), on_bus)
+        # Ranks that load a policy were started without the session's name.
+        self.identity = identity(os.getpid(), os.environ) if job.door and job.attached else None
         self.placement = placement_in(os.environ) if job.door else None
         # Taken before the launch, since process ids do not match across containers.
         self.earlier = [gpu.compute_pids() for gpu in self.gpus]
@@ -93,17 +104,20 @@ class RealNode:
         self.guardians: list[Guardian] = []
         self.revoked = self.was_signalled = False
 
-    def _is_ours(self, env: Variables | None) -> bool:
-        peer = placement_in(env) if env and self.placement else None
-        in_launch = peer and self.placement and peer.launch == self.placement.launch
-        return bool(env and (env.get(SESSION_VARIABLE) == self.session or in_launch))
+    def _is_ours(self, pid: int, env: Variables | None) -> bool:
+        if self.job.attached and pid == os.getppid():
+            return True
+        if not env:
+            return False
+        is_peer = self.identity is not None and identity(pid, env) == self.identity
+        return is_peer or env.get(SESSION_VARIABLE) == self.session
 
     def _has_others(self, pids: list[int]) -> bool:
         """An attached application is running already, and so may its other ranks be."""
         if not self.job.attached:
             return bool(pids)
         found = [environment_of(pid) for pid in pids]
-        ours, allowed = sum(map(self._is_ours, found)), self.job.own_processes
+        ours, allowed = sum(map(self._is_ours, pids, found)), self.job.own_processes
         if self.placement and all(env is None for env in found):
             allowed *= self.placement.local_size or 1
         return len(pids) > (ours or allowed)
@@ -122,12 +136,14 @@ class RealNode:
         self.ended_ns = time.monotonic_ns()
 
     def shown_to(self, env: Variables) -> tuple[list[int], bool]:
-        if self.named:
+        if self.named and len(self.visible) == 1:
             return self.visible, True
         try:
             shown = [self.numbers[gpu.info.uuid] for gpu in shown_by(self.gpus, env)]
         except DvfsError:  # a helper process that hides the GPUs from itself
             return [], True
+        if self.named:
+            return [gpu for gpu in shown if gpu in self.visible], True
         return shown, order_is_known(self.gpus, env)
 
     def find(self, address: str) -> int | None:
@@ -141,7 +157,7 @@ class RealNode:
         return {
             pid: env
             for pid, env in found.items()
-            if self._is_ours(env) or (env is None and has_grown)
+            if self._is_ours(pid, env) or (env is None and has_grown)
         }
 
     def take_control(self, gpu: int, probe: Setting) -> Guardian:

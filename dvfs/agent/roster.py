@@ -16,8 +16,11 @@ SETTLE_NS = 15_000 * MS  # after the last change, the GPUs that nobody chose are
 
 
 class Roster:
-    def __init__(self, node: Node, stations: list[Station], trace: TraceWriter) -> None:
+    def __init__(
+        self, node: Node, stations: list[Station], trace: TraceWriter, is_shared: bool
+    ) -> None:
         self.node, self.stations, self.trace = node, stations, trace
+        self.is_shared = is_shared  # the launcher came first
         self.threads: dict[int, Thread] = {}
         self.joined: list[Process] = []
         self.seen: dict[int, Process] = {}
@@ -95,7 +98,7 @@ class Roster:
         settled = self._is_settled(now_ns)
         self.look_ns = now_ns + (SETTLED_LOOK_EVERY_NS if settled else LOOK_EVERY_NS)
         self._watch(now_ns)
-        if self.node.named or (len(self.candidates) == 1 and not self.assignment.is_guess):
+        if len(self.candidates) == 1 and not self.assignment.is_guess:
             return
         for gpu in sorted(self.candidates):
             for pid, env in self.node.newcomers(gpu).items():
@@ -114,12 +117,11 @@ class Roster:
 
     @property
     def has_ranks(self) -> bool:
-        return len(self.joined) > 1 or any(each.placement for each in self.threads.values())
+        return self.is_shared or any(each.placement for each in self.threads.values())
 
     def guess_is_safe(self) -> bool:
         """To set the clocks of the first visible GPU, which nothing shows to be in use."""
-        (station,) = self.in_use
-        if station.number in self.unclaimed:
-            return True
+        if self.has_ranks or self.unclaimed - set(self.assignment.ranks):
+            return False
         waits = any(thread.expects_context for thread in self.threads.values())
-        return bool(self.threads) and not waits and not self.has_ranks
+        return bool(self.unclaimed or (self.threads and not waits))

@@ -95,12 +95,20 @@ def function_powers(timeline: Timeline, meter: Meter) -> Powers:
     equations = segment_equations(meter, edges_s, of_segment, after + 2)
     fit = regress(equations, *independent_powers(equations))
     seen_s = equations.seconds.sum(axis=0)
-    power_w = np.where(seen_s > 0, np.exp(fit.log_rate), np.nan)[cell]
+    # The fit only divides each step among what ran in it. So a function that has whole steps to
+    # itself gets exactly their joules, however unsteady its neighbours are.
+    shares = equations.seconds * np.exp(fit.log_rate)
+    shares = shares * (1 / shares.sum(axis=1))[:, None]
+    joules = equations.amounts @ shares
+    power_w = (joules / np.where(seen_s > 0, seen_s, np.nan))[cell]
+    own_j = equations.amounts @ (shares > 0.999)
+    doubt = np.linalg.norm(fit.root, axis=1) * (1 - own_j / joules.clip(1e-300)).clip(0)
     name_of_cell = {**dict(zip(cell.tolist(), timeline.names, strict=True)), MAX_CELLS: OTHER}
     seen_s[after:] = 0
     partner = np.where(cell == MAX_CELLS, cell, _partners(fit, seen_s, INSEPARABLE)[cell])
+    partner[(doubt[cell] <= INSEPARABLE) & (cell != MAX_CELLS)] = -1
     together = [name_of_cell.get(other, "") for other in partner.tolist()]
-    return Powers(power_w, np.linalg.norm(fit.root, axis=1)[cell], together)
+    return Powers(power_w, doubt[cell], together)
 
 
 def profile_launch(recording: Recording, schedule: Schedule) -> LaunchProfile:

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 from dvfs.cluster.placement import host_name
-from dvfs.cluster.shared_folder import await_nodes
+from dvfs.cluster.shared_folder import SharedFolder, await_nodes
 from dvfs.devices.peaks import ensure_peaks, save_peaks
 from dvfs.errors import DvfsError
 from dvfs.report.terminal import Terminal
@@ -44,7 +44,8 @@ def show_plan(terminal: Terminal, results: Results) -> None:
     terminal.summary(results.summary)
     terminal.line(f"Results: {results.folder.shown}")
     if results.no_plan is None:
-        terminal.line("Apply the policy with:")
+        launcher = ", after the same launcher," * isinstance(results.folder, SharedFolder)
+        terminal.line(f"Apply the policy{launcher} with:")
         terminal.command(results.apply_command(Path(results.folder.shown, "policy.json")))
     _write_report(terminal, results)
 

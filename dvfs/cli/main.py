@@ -328,6 +328,14 @@ def include() -> None:
 
 def main() -> None:
     try:
+        if "SLURM_PTY_PORT" in os.environ:
+            from dvfs.cluster.placement import leave_interactive_step
+
+            leave_interactive_step()
+        if "SUDO_UID" in os.environ:
+            from dvfs.privilege import leave_root
+
+            leave_root(sys.argv[1:])
         cli(prog_name="dvfs")
     except (DvfsError, OSError) as error:
         from dvfs.report.text import printable

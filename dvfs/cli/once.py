@@ -11,7 +11,7 @@ from dvfs.instrument.environment import application_environment
 from dvfs.marking import Marking
 from dvfs.policy import read_policy
 from dvfs.search.launcher import Ending, ProcessLauncher
-from dvfs.settings import DEFAULT, NO_REGION, Trial
+from dvfs.settings import DEFAULT, Trial
 from dvfs.trace.folder import Run, explain
 
 
@@ -37,10 +37,7 @@ def run_policy(
     probe = probe_for(schedule.settings())
     target = find_target(words, device, controls=probe != DEFAULT)
     run = Run("run", words, target.device, policy=policy.to_json(), marking=policy.marking)
-    everywhere = NO_REGION in policy.functions
-    job = Job(
-        schedule=schedule, probe=probe, policy=str(path), force=force, whole_launch=everywhere
-    )
+    job = Job(schedule=schedule, probe=probe, policy=str(path), force=force)
     return _launch(target, run, out, job, policy.params).status  # the job's result is what counts
 
 
@@ -66,7 +63,7 @@ def _launch(target: Target, run: Run, out: Path | None, job: Job, params: dict[s
 
     terminal = Terminal()
     try:
-        folder.end_launch(ending.exit_status())
+        folder.end_launch(ending.exit_status(), ending.has_failed)
         results = Results(folder)
         if run.command == "measure":
             add_peaks(results)

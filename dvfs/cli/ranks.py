@@ -2,10 +2,8 @@
 launch their application beside the agent of their node."""
 
 import os
-import signal
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
 from dvfs.agent.job import Job
 from dvfs.cli.target import Target
@@ -14,9 +12,9 @@ from dvfs.cluster.shared_folder import SharedFolder
 from dvfs.errors import DvfsError, say
 from dvfs.instrument.environment import application_environment
 from dvfs.link import Message
-from dvfs.search.launcher import ProcessLauncher, with_params
+from dvfs.search.launcher import ProcessLauncher, run_alone, with_params
 from dvfs.settings import Trial
-from dvfs.trace.folder import ResultFolder, Run, launch_number
+from dvfs.trace.folder import FolderTakenError, ResultFolder, Run, launch_number
 
 
 def own_placement(target: Target) -> Placement | None:
@@ -32,15 +30,15 @@ def open_folder(out: Path | None, run: Run, target: Target, resumes: bool = Fals
             "On one node, put dvfs first: dvfs tune --app mpiexec ... -- -n 4 APP."
         )
     if placement and target.gpu.simulated and not placement.is_lead:
-        _become_application(with_params(target.words, first_params(run)))
+        run_alone(with_params(target.words, first_params(run)))
     if placement and own_placement(target):
-        return SharedFolder.join(out, run, placement, resumes)
+        try:
+            return SharedFolder.join(out, run, placement, resumes)
+        except FolderTakenError:
+            raise
+        except DvfsError as error:
+            run_alone(with_params(target.words, first_params(run)), error)
     return ResultFolder(out, run) if out and resumes else ResultFolder.create(out, run)
-
-
-def _become_application(words: list[str]) -> NoReturn:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
-    os.execv(words[0], words)
 
 
 def first_params(run: Run) -> dict[str, str]:

@@ -50,10 +50,11 @@ class Merged:
     def __init__(self, digests: list[Digest]) -> None:
         self.digests = digests
         self.gpu_digests = [(digest, gpu) for digest in digests for gpu in digest["gpus"]]
+        real = [(digest, gpu) for digest, gpu in self.gpu_digests if gpu["uuid"] != NO_GPU]
+        self.gpu_digests, self.has_gpus = real or self.gpu_digests, bool(real)
         sensors = [(node["host"], gpu["card"] or gpu["uuid"]) for node, gpu in self.gpu_digests]
         self.gpu_shares = _shares(sensors, [node for node, _ in self.gpu_digests])
         self.host_shares = _shares([digest["host"] for digest in digests], digests)
-        self.has_gpus = any(gpu["uuid"] != NO_GPU for _, gpu in self.gpu_digests)
         self.includes_cpu = any(gpu["includes_cpu"] for _, gpu in self.gpu_digests)
         self.time_s: float = max(digest["time_s"] for digest in digests)  # of the slowest rank
 
@@ -86,8 +87,9 @@ class Merged:
         hosts = pd.DataFrame(rows).groupby("host", sort=False)
         table = hosts[["cpu_j", "memory_j", "node_j"]].sum(skipna=False)
         on_host = self.gpus.groupby("host", sort=False)
-        count = on_host["uuid"].nunique() * self.has_gpus
-        gpu_j = on_host["energy_j"].sum(skipna=False) if self.has_gpus else np.nan
+        count = on_host["uuid"].nunique().reindex(table.index, fill_value=0) * self.has_gpus
+        on_gpus_j = on_host["energy_j"].sum(skipna=False).reindex(table.index, fill_value=0.0)
+        gpu_j = on_gpus_j if self.has_gpus else np.nan
         if self.includes_cpu:
             table["cpu_j"] = np.nan
         parts_j = table[["cpu_j", "memory_j"]].sum(axis=1) + (gpu_j if self.has_gpus else 0.0)

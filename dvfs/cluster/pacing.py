@@ -21,12 +21,16 @@ def _follows(merged: Merged) -> list[int]:
     return [row for row, count in enumerate(counts) if 4 * count >= max(counts)]
 
 
+def _spent_s(rows: pd.DataFrame) -> "pd.Series[float]":
+    """In the trials, where there were any."""
+    return rows["explored_s"] if rows["explored_s"].any() else rows["time_s"] * rows["calls"]
+
+
 def busiest(merged: Merged) -> int:
     """Its row of `gpus`. Waiting draws little, so time is weighted by each function's power."""
     rows = merged.gpu_functions
-    spent_s = rows["explored_s"] if rows["explored_s"].any() else rows["time_s"] * rows["calls"]
     usual_w = rows.groupby("function")["power_w"].transform("mean").fillna(1.0)
-    work = (spent_s * usual_w).groupby(rows["owner"]).sum()
+    work = (_spent_s(rows) * usual_w).groupby(rows["owner"]).sum()
     steps = [sum(window[2] for window in gpu["windows"]) or 1 for _, gpu in merged.gpu_digests]
     follows = _follows(merged)
     return follows[int((work / steps).reindex(follows).fillna(0).argmax())]
@@ -63,7 +67,7 @@ def _energy_terms(
     rows = merged.gpu_functions
     steps = pd.Series([sum(w[2] for w in gpu["windows"]) or 1 for _, gpu in merged.gpu_digests])
     rows = rows[rows["owner"].isin(follows)].set_index(["owner", "function"])
-    spent_s = rows["explored_s"].unstack(fill_value=0).div(steps[follows], axis=0)
+    spent_s = _spent_s(rows).unstack(fill_value=0).div(steps[follows], axis=0)
     power_w = rows["power_w"].unstack()
     power_w = power_w.fillna(power_w.mean())
     own_s, own_w = spent_s.loc[pacing], power_w.loc[pacing] / merged.gpu_shares[pacing]

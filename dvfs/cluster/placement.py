@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -36,6 +37,7 @@ class Placement:
     size: int | None  # None where the launcher does not say
     local_size: int | None
     launch: tuple[str, ...]  # the same in every rank of one launch
+    is_reused: bool = False  # the next launch may have the same
 
     @property
     def is_lead(self) -> bool:
@@ -48,7 +50,7 @@ def placement_in(env: Variables) -> Placement | None:
         rank, size, local = (_whole(env, name) for name in (rank_name, size_name, local_name))
         if rank is not None and (size is not None or size_name is None):
             launch = tuple(env.get(name, "") for name in launch_names)
-            return None if size == 1 else Placement(rank, size, local, launch)
+            return None if size == 1 else Placement(rank, size, local, launch, rank_name == "RANK")
     return None
 
 
@@ -68,13 +70,24 @@ def host_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
+def identity(pid: int, env: Variables) -> tuple[str, ...] | None:
+    """What a process has in common with the other ranks of its launch, and with nothing else that
+    runs now. None if its launcher gives nothing to go by."""
+    placement = placement_in(env)
+    if placement is None:
+        return None
+    port = next(_hydra_ports(pid), None) if "HYDI_CONTROL_FD" in env else None
+    names = (port,) if port else placement.launch
+    return (str(placement.size), *names) if any(names) else None
+
+
 def job_name(placement: Placement) -> str:
     """The same in every rank of this launch, and fit for a file name."""
-    port = next(_hydra_ports(), None) if "HYDI_CONTROL_FD" in os.environ else None
     job, step = (os.environ.get(name, "") for name in SLURM_STEP[:2])
-    digest = short_hash(port or placement.launch)
-    if port is None and placement.launch[-3:] == (job, step, "") and (job + step).isdecimal():
+    is_slurms = "HYDI_CONTROL_FD" not in os.environ and placement.launch[-3:] == (job, step, "")
+    if is_slurms and (job + step).isdecimal():
         return f"job-{job}.{step}"
+    digest = short_hash(identity(os.getpid(), os.environ) or (placement.size, placement.launch))
     return f"job-{job}-{digest}" if job.isdecimal() else f"job-{digest}"
 
 
@@ -82,9 +95,8 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
 
 
-def _hydra_ports() -> Iterator[str]:
+def _hydra_ports(pid: int) -> Iterator[str]:
     """MPICH names its launch in no variable. Its daemons all call home to one address."""
-    pid = os.getppid()
     with suppress(OSError):
         while pid:
             words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
@@ -104,17 +116,19 @@ def environment_of(pid: int) -> dict[str, str] | None:
     return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
-def device_files() -> list[Path]:
-    """One for each NVIDIA GPU of the node, even those that the job's cgroup denies."""
-    return sorted(Path("/dev").glob("nvidia[0-9]*"))
-
-
 def reachable_devices() -> list[str]:
     """With `--gpus-per-task` these differ between ranks, and no one agent can serve them all."""
-    files = [*device_files(), *sorted(Path("/dev/dri").glob("renderD*"))]
-    return [path.name for path in files if os.access(path, os.R_OK)]
+    files = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/dri").glob("renderD*")]
+    return sorted(path.name for path in files if os.access(path, os.R_OK))
 
 
 def holds_all_cpus() -> bool:
-    allotted = _whole(os.environ, "SLURM_CPUS_ON_NODE")
-    return allotted is None or allotted >= (os.cpu_count() or 1)
+    """Slurm lists the job's CPUs as in 72(x2),36. A step may use fewer."""
+    allotted = re.findall(r"(?<![x\d])\d+", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    return all(int(count) >= (os.cpu_count() or 1) for count in allotted)
+
+
+def leave_interactive_step() -> None:
+    """A shell from `srun -n 4 --pty` is rank 0 of a step whose other ranks run no command."""
+    if os.isatty(0):  # steps that are started from it inherit its variables, and not its terminal
+        os.environ.pop("SLURM_STEP_NUM_TASKS", None)

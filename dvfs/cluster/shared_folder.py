@@ -18,6 +18,7 @@ from dvfs.trace.folder import (
     launch_number,
     make_folder,
     not_empty,
+    read_record,
     write_record,
 )
 from dvfs.trace.writer import DIGEST, NOTES, node_folders
@@ -39,7 +40,7 @@ class SharedFolder(ResultFolder):
         for path in [out] if out else default_paths(f"{run.command}-{job}"):
             try:
                 make_folder(path, run, _launch_path(1, job))
-                launch = _claim(path, job, placement.rank, resumes)
+                launch = _claim(path, job, placement, resumes)
             except OSError as error:
                 raise cannot_write(path, error) from None
             if launch:
@@ -55,8 +56,10 @@ class SharedFolder(ResultFolder):
             write_record(self.launch, LaunchRecord(params, trial, None))
         return self.launch
 
-    def end_launch(self, status: int) -> None:
-        if not status:  # else the others may be waiting for this rank, and it must not hang them
+    def end_launch(self, status: int, has_failed: bool = False) -> None:
+        if (
+            not has_failed
+        ):  # else the others may be waiting for this rank, and it must not hang them
             await_nodes(self.launch, self.placement.size)
         super().end_launch(status)
 
@@ -68,15 +71,22 @@ def _launch_path(number: int, job: str) -> Path:
     return Path("trace", f"{number:03}-{job}")
 
 
-def _claim(path: Path, job: str, rank: int, resumes: bool) -> Path | None:
+def _has_ended(launch: Path) -> bool:
+    return (launch / LAUNCH_FILE).exists() and read_record(launch).status is not None
+
+
+def _claim(path: Path, job: str, placement: Placement, resumes: bool) -> Path | None:
     """The launch's folder is the first thing that any rank makes, so all agree on it."""
     is_empty = not any(each.name != "trace" or any(each.iterdir()) for each in path.glob("*"))
     launches = [each for each in path.glob("trace/*") if launch_number(each)]
+    rank = placement.rank
     # Some launchers give the same name to one launch after another.
     joinable = [
         each
         for each in launches
-        if each.name.endswith(f"-{job}") and not (each / RANKS / str(rank)).exists()
+        if each.name.endswith(f"-{job}")
+        and not (each / RANKS / str(rank)).exists()
+        and not (placement.is_reused and _has_ended(each))
     ]
     if not (joinable or is_empty or resumes):
         return None

@@ -85,8 +85,10 @@ def yearly(results: Results, tariff: Tariff) -> str:
         base = windows[["time_s", "energy_j"]].dropna().sum().to_dict()
         base["energy_j"] += results.run.goal.host_power_w * base["time_s"]
         saving = summary["measured"]["policy"]
+    elif summary.get("job", {}).get("gpu_count") and summary.get("energy_j"):
+        base = summary | {"energy_j": summary["energy_j"] / summary["job"]["gpu_count"]}
     else:
-        base = summary
+        base = {}
     if not base.get("energy_j"):
         return "unknown, as the energy is"
     kwh = base["energy_j"] / base["time_s"] * HOURS_PER_YEAR / 1e3

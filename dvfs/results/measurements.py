@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from dvfs.attribution.profile import profile_launch
 from dvfs.cluster.launches import with_host
 from dvfs.errors import DvfsError
 from dvfs.goal import Goal
 from dvfs.results.results import Results, load
-from dvfs.settings import NO_REGION
+from dvfs.settings import NO_REGION, Schedule
 from dvfs.tables.files import COLUMNS, SIMULATED
 from dvfs.trace.folder import Run
 
@@ -19,15 +20,13 @@ def join_measurements(paths: list[Path], goal: Goal) -> tuple[Run, pd.DataFrame]
     runs = [load(path) for path in paths]
     for each in runs:
         _check(each, runs[0])
-    tables = [
-        each.profile.assign(calls=each.profile["calls"] / each.job.gpu_count)[[*COLUMNS, "calls"]]
+    # Which functions of two ranks or threads ran at once is chance, and says nothing of the work.
+    is_joint = any(
+        each.recordings[0].timeline.joints or len(each.recordings[0].launch.ranks) > 1
         for each in runs
-    ]
+    )
+    tables = (_as_one_function(each) if is_joint else _by_function(each) for each in runs)
     table = pd.concat(tables, keys=range(len(runs))).astype(dict.fromkeys(COLUMNS[1:], float))
-    # Which functions ran at once is chance, and says nothing of the work.
-    joints = {name for each in runs for name in each.recordings[0].timeline.joints}
-    if joints or len(runs[0].job.ranks) > runs[0].job.gpu_count:
-        table = pd.concat(map(_as_one_function, runs), keys=range(len(runs)))
     calls = table.set_index("function", append=True)["calls"].droplevel(1).unstack(fill_value=0)
     differs = calls.columns[calls.min() < (1 - SAME_WORK) * calls.max()]
     if len(differs):
@@ -50,12 +49,28 @@ def join_measurements(paths: list[Path], goal: Goal) -> tuple[Run, pd.DataFrame]
     return run, table.assign(source=SIMULATED) if first.simulated else table
 
 
+def _by_function(run: Results) -> pd.DataFrame:
+    """As in a sweep: the busiest GPU's time, the mean GPU's energy, and no set-up or exit."""
+    recording = run.recordings[0]
+    table = profile_launch(recording, Schedule()).table.assign(core_mhz=run.run.at_mhz)
+    if peers := recording.peers:
+        scale, waiting_w = (table["function"].map(t) for t in (peers.scale, peers.waiting_w))
+        table["energy_j"] = (
+            scale.fillna(1) * table["energy_j"] + waiting_w.fillna(0) * table["time_s"]
+        )
+    if len(table) > 1:
+        is_gap, lengths_s = table["function"] == NO_REGION, recording.timeline.lengths_s
+        between_s = lengths_s[1:-1][recording.timeline.function[1:-1] == 0].sum()
+        share = between_s / (between_s + lengths_s[0] + lengths_s[-1])
+        table.loc[is_gap, ["time_s", "energy_j"]] *= share
+        table = table[table["time_s"] > 0]
+    return table[[*COLUMNS, "calls"]]
+
+
 def _as_one_function(run: Results) -> pd.DataFrame:
     energy_j = (run.total_energy_j or 0) / run.job.gpu_count
     row = (NO_REGION, run.run.at_mhz, None, None, run.total_time_s, energy_j, 1)
-    return pd.DataFrame([row], columns=[*COLUMNS, "calls"]).astype(
-        dict.fromkeys(COLUMNS[1:], float)
-    )
+    return pd.DataFrame([row], columns=[*COLUMNS, "calls"])
 
 
 def _check(run: Results, first: Results) -> None:

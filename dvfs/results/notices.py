@@ -32,5 +32,7 @@ NOTICES = {
     "in /dev/shm.",
     "other-version": "The application imports another version of dvfs, and was not recorded. "
     "Install the same one.",
+    "gpu-unknown": "Nothing showed which of the visible GPUs the application uses, so the first "
+    "was measured and none was set. Name them with --device, or leave one visible to each rank.",
     "simulated-rank": "The simulator has one GPU, and follows rank 0 alone.",
 }

@@ -104,12 +104,16 @@ class Results:
 
     @cached_property
     def achieved_mhz(self) -> int | None:
-        """The core clock that the application's work saw for longest."""
-        table = self.job.profile.dropna(subset="achieved_core_mhz")
+        """The core clock that a GPU's work saw for longest, on the GPU furthest from `--at`."""
+        table = self.job.gpu_functions.dropna(subset="achieved_core_mhz")
         marked = table[table["function"] != NO_REGION]
         table = marked if len(marked) else table
-        spent_s = (table["time_s"] * table["calls"]).groupby(table["achieved_core_mhz"]).sum()
-        return int(spent_s.index[int(spent_s.argmax())]) if len(spent_s) else None
+        table = table.assign(spent_s=table["time_s"] * table["calls"])
+        spent_s = table.groupby(["owner", "achieved_core_mhz"], as_index=False)[["spent_s"]].sum()
+        clocks = spent_s.sort_values("spent_s").groupby("owner")["achieved_core_mhz"].last()
+        asked_mhz = self.run.at_mhz or 0
+        above = [mhz for mhz in clocks if mhz > asked_mhz * (1 + CLOCK_TOLERANCE)]
+        return int(max(above, default=clocks.min())) if len(clocks) else None
 
     @cached_property
     def wrong_clock(self) -> str | None:

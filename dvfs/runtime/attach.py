@@ -17,7 +17,7 @@ from dvfs.policy import read_policy
 from dvfs.runtime import regions
 from dvfs.runtime.gpu_queue import find_queues
 from dvfs.runtime.layout import POLICY_LINK, SESSION_VARIABLE
-from dvfs.settings import NO_REGION, Trial
+from dvfs.settings import Trial
 from dvfs.trace.folder import ResultFolder, Run
 
 if TYPE_CHECKING:
@@ -120,7 +120,6 @@ def _load_policy(path: Path, device: str | None) -> bool:
     job = Job(
         device=device or (None if placement else in_use),
         schedule=schedule,
-        whole_launch=NO_REGION in schedule.functions,
         probe=probe_for(schedule.settings()),
         policy=str(path),
         attached=True,

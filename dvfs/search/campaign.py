@@ -147,10 +147,9 @@ class _Search:
             launch=launch_number(trace),
             schedule=trial.schedule,
             explores=whole is None,
-            whole_launch=whole is not None,
         )
         ending = campaign.launcher(job, self.params, self._listen)
-        folder.end_launch(ending.exit_status())
+        folder.end_launch(ending.exit_status(), ending.has_failed)
         if campaign.launch:
             campaign.is_unfinished |= not self.is_done and self.total is not None
             return ending

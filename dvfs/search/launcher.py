@@ -12,12 +12,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import Job
 from dvfs.cluster.placement import Placement, placement_in
-from dvfs.errors import DvfsError
+from dvfs.errors import DvfsError, say
 from dvfs.link import Message
 from dvfs.runtime.layout import SESSION_VARIABLE
 from dvfs.trace.folder import explain
@@ -40,6 +40,11 @@ class Ending:
     def is_clean(self) -> bool:
         return not self.exit_status()
 
+    @property
+    def has_failed(self) -> bool:
+        """The application did, as opposed to dvfs."""
+        return bool(self.status or self.signal)
+
     def exit_status(self) -> int:
         return self.status or (128 + self.signal if self.signal else int(bool(self.faults)))
 
@@ -59,6 +64,14 @@ def with_params(words: list[str], params: dict[str, str]) -> list[str]:
     return words
 
 
+def run_alone(words: list[str], cause: DvfsError | None = None) -> NoReturn:
+    """Become the application. A rank that did not start would leave the others waiting for it."""
+    if cause:
+        say(f"{cause} This rank runs on at the default, and is not recorded.")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+    os.execv(words[0], words)
+
+
 @dataclass(frozen=True)
 class ProcessLauncher:
     words: list[str]
@@ -67,7 +80,13 @@ class ProcessLauncher:
     directory: str | None = None
 
     def __call__(self, job: Job, params: dict[str, str], listen: Listener) -> Ending:
-        agent, ending = open_agent(job, self.placement), Ending()
+        try:
+            agent, ending = open_agent(job, self.placement), Ending()
+        except DvfsError as error:
+            if not self.placement:
+                raise
+            os.chdir(self.directory or ".")
+            run_alone(with_params(self.words, params), error)
         is_rank = placement_in(os.environ) is not None
         try:
             try:

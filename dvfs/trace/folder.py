@@ -154,7 +154,7 @@ class ResultFolder:
         write_record(path, LaunchRecord(params, trial, None))
         return path
 
-    def end_launch(self, status: int) -> None:
+    def end_launch(self, status: int, has_failed: bool = False) -> None:
         path = self.launches()[-1]
         write_record(path, replace(read_record(path), status=status))
 
@@ -224,8 +224,12 @@ def _claim(out: Path, run: Run) -> Path:
     raise not_empty(out)
 
 
+class FolderTakenError(DvfsError):
+    """Every rank of a job meets it alike."""
+
+
 def not_empty(out: Path) -> DvfsError:
-    return DvfsError(
+    return FolderTakenError(
         f"{out} is not empty, and earlier results are never overwritten. "
         "Choose another --out, or carry on a sweep or a tuning with --resume."
     )
