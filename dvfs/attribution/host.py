@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dvfs.attribution.meter import Meter, meters_from_power
+from dvfs.attribution.parts import SOURCE_NAMES
 from dvfs.attribution.profile import function_powers
 from dvfs.attribution.recording import Recording
 from dvfs.devices.base import Channel
@@ -16,8 +17,6 @@ from dvfs.trace.reader import Array, NodeTrace, Readings
 
 MAX_INTERVALS = 50_000
 MIN_COVERAGE = 0.5
-PART_NAMES = {"gpu": "GPU", "cpu": "CPU", "memory": "memory", "other": "other", "node": "node"}
-SOURCE_NAMES = {"rapl": "RAPL", "cray": "Cray", "hwmon": "hwmon"}
 
 
 def host_meter(readings: Readings, is_counter: bool, duration_s: float) -> Meter | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.cluster.sacct import Ours, beside_slurm, slurm_energy
 from dvfs.errors import DvfsError
 from dvfs.report.page import REPORT_FILE, write_page

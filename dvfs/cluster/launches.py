@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.attribution.recording import Recording
 from dvfs.cluster.digest import NodeRecord
 from dvfs.cluster.merge import Merged

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.cluster.merge import HOST_PARTS
 from dvfs.goal import LABELS
 from dvfs.planner.plan import Outcome, Plan

@@ -1,6 +1,6 @@
 """The tables about ranks, GPUs, nodes and the host, for the terminal and the page alike."""
 
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.report.tables import Summary, Table
 from dvfs.report.text import change, changes, quantity
 

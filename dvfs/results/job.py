@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.attribution.recording import Recording
 from dvfs.cluster.merge import Merged
 from dvfs.goal import Goal

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dvfs.attribution.clocks import switch_timing
-from dvfs.attribution.host import PART_NAMES
+from dvfs.attribution.parts import PART_NAMES
 from dvfs.attribution.profile import Z95
 from dvfs.devices.base import Channel
 from dvfs.planner.plan import Outcome
