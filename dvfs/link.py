@@ -3,6 +3,7 @@
 import fcntl
 import json
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 Message = dict[str, Any]
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Link:

@@ -41,6 +41,19 @@ def axes_varied(settings: Iterable[Setting]) -> int:
     return sum(len(set(axis)) > 1 for axis in zip(*settings, strict=True))
 
 
+def highest(settings: Iterable[Setting]) -> Setting:
+    """On each axis, the highest value that any of them sets."""
+    axes: list[Any] = [
+        max(filter(None, axis), default=None) for axis in zip(*settings, strict=True)
+    ]
+    return Setting(*axes)
+
+
+def long_gap_s(usual_s: Any) -> Any:
+    """Beyond this the agent goes back to the default, and the planner counts on that."""
+    return LONG_GAP_S + 1.5 * usual_s
+
+
 def fastest(settings: Iterable[Setting]) -> Setting:
     """What concurrent regions get: on each axis, the most that any of them asks for."""
     axes: list[Any] = [None if None in axis else max(axis) for axis in zip(*settings, strict=True)]

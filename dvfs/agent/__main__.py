@@ -19,7 +19,7 @@ from dvfs.agent.node import Node, RealNode
 from dvfs.devices.base import NoGpuError
 from dvfs.errors import DvfsError
 from dvfs.guardian.keeper import refuse_if_read_only
-from dvfs.link import Link, inherited_links, socket_pair
+from dvfs.link import ENDINGS, Link, inherited_links, socket_pair
 from dvfs.settings import DEFAULT
 from dvfs.trace.writer import DIGEST
 
@@ -44,7 +44,7 @@ def open_node(job: Job, session: Path, lifeline: Link) -> Node:
     if job.probe != DEFAULT:
         refuse_if_read_only()
     # A scheduler signals every process of the job. Restore, and record until the application ends.
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+    for number in ENDINGS:
         signal.signal(number, lambda *_: setattr(node, "was_signalled", True))
     return node
 

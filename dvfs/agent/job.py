@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dvfs.settings import DEFAULT, Schedule, Setting
+from dvfs.settings import DEFAULT, Schedule, Setting, highest
 
 MEASURING = Schedule(waits_everywhere=True)
 
@@ -32,8 +32,5 @@ class Job:
 
 
 def probe_for(settings: set[Setting]) -> Setting:
-    """The highest value of each axis in use: the gentlest way to try them all."""
-    axes: list[Any] = [
-        max(filter(None, axis), default=None) for axis in zip(*settings, strict=True)
-    ]
-    return Setting(*axes)
+    """The gentlest way to try every axis in use."""
+    return highest(settings)

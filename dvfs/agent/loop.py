@@ -8,20 +8,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
-from dvfs.agent.booker import ACROSS_NODES, ALONE, ON_NODE, Booker, obey
 from dvfs.agent.job import Job
 from dvfs.agent.node import Node
 from dvfs.agent.roster import Roster
 from dvfs.agent.sampler import FROZEN_NS, MS, HostSampler
 from dvfs.agent.station import Station
-from dvfs.agent.timetable import Timetable
+from dvfs.agent.trials import Trials
 from dvfs.cluster.placement import holds_all_cpus, host_name, placement_in
 from dvfs.devices.select import unknown_order_error
 from dvfs.errors import DvfsError
 from dvfs.link import Message
 from dvfs.policy import read_policy
 from dvfs.runtime.layout import GPU_VARIABLES
-from dvfs.settings import DEFAULT, Schedule, SwitchTiming, Trial
+from dvfs.settings import DEFAULT, SwitchTiming
 from dvfs.trace.writer import TraceWriter, new_node_folder
 
 STEERING_POLL_NS, WATCHING_POLL_NS = 2 * MS, 4 * MS
@@ -46,21 +45,14 @@ class Loop:
         self.folder = new_node_folder(Path(job.trace), host_name()) if job.trace else None
         self.trace = TraceWriter(self.folder)
         self.stations = [
-            Station(node, number, self.folder, job.schedule, self._window_closed)
-            for number in range(len(node.gpus))
+            Station(node, number, self.folder, job.schedule) for number in range(len(node.gpus))
         ]
         self.roster = Roster(node, self.stations, self.trace, bool(job.door))
         self.host = HostSampler(node.now_ns, node.host.sensors, self.trace)
-        self.booker = Booker(self._publish) if job.explores and not job.door else None
-        self.timetable = (
-            Timetable(Path(job.trace)) if job.explores and job.door and job.trace else None
-        )
+        self.trials = Trials(job, self.roster, owner.send)
         self.may_control = job.probe != DEFAULT
         # `dvfs.measure` in a rank is about that process, and no other rank is missing from it.
         self.is_lone_rank = job.attached and not job.door and bool(placement_in(os.environ))
-        self.awaits_trials = False
-        self.idle_at_window = -1  # the owner had nothing to add, and will not until this one ends
-        self.windows_closed = 0
         self.listen_ns = self.flush_ns = self.pulse_ns = 0
         self.wake_ns = math.inf
 
@@ -70,6 +62,7 @@ class Loop:
         node = self.node
         if not self.job.door:
             self.roster.join()
+            self.trials.lead()
             if self.policy:
                 self.policy.check_fits(node.gpus[node.visible[0]].info)
             self._take_stock()
@@ -163,13 +156,7 @@ class Loop:
             self.pulse_ns = now_ns + PULSE_NS
             self.trace.note(pulse_ns=now_ns)
         self._flush()
-        if self.may_control and self.booker:
-            self._choose_lead()
-            if self.booker.has_new_work(now_ns / 1e9):
-                self.idle_at_window = -1
-        if self.may_control and self.timetable and not self.booker:
-            for order in self.timetable.read():
-                self._obey(order)
+        self.trials.keep_up(now_ns / 1e9)
 
     def _flush(self) -> None:
         for station in self.stations:
@@ -191,7 +178,7 @@ class Loop:
             self.trace.events(lane, records)
         is_reassigned = roster.update(self.node.now_ns())
         if is_reassigned:
-            self._choose_lead()
+            self.trials.choose_lead()
         for lane, records in news.events if self.may_control else ():
             for number in roster.assignment.of_lane[lane]:
                 self.stations[number].pilot.follow(lane, records)
@@ -203,18 +190,8 @@ class Loop:
 
     def _take_stock(self) -> None:
         self.roster.update(self.node.now_ns())
-        self._choose_lead()
+        self.trials.choose_lead()
         self._take_control()
-
-    def _choose_lead(self) -> None:
-        booker, roster = self.booker, self.roster
-        if booker is None:
-            return
-        active = [station for station in roster.in_use if station.pilot.lanes]
-        booker.choose_lead([station.windows for station in active])
-        is_alone = len(active) <= 1 and not (roster.has_ranks and len(self.stations) > 1)
-        has_other_nodes = self.job.door and len(roster.joined) != self.job.ranks
-        booker.notice = ACROSS_NODES if has_other_nodes else ALONE if is_alone else ON_NODE
 
     def _take_control(self) -> None:
         roster, job = self.roster, self.job
@@ -253,11 +230,7 @@ class Loop:
         """Restore the GPUs for good. Recording goes on."""
         if self.may_control:
             self.may_control, self.wake_ns = False, math.inf
-            if self.booker:
-                self._publish({"cancel": True})
-                self.booker.finish(Schedule(), None, 0.0)
-            self._obey({"cancel": True})
-            self._obey({"hold": asdict(Schedule())})
+            self.trials.end()
             self._steer()
         for station in self.stations:
             try:
@@ -271,32 +244,12 @@ class Loop:
         self.owner.send(fault=str(error))
         self._release()
 
-    def _obey(self, order: Message) -> None:
-        for station in self.stations:
-            obey(station.windows, order)
-
-    def _publish(self, order: Message) -> None:
-        self._obey(order)
-        if self.timetable:
-            self.timetable.write(order)
-
-    def _window_closed(self, station: Station, window: Message) -> None:
-        leads = self.booker is not None and self.booker.lead is station.windows
-        station.trace.note(window=window, leads=leads)
-        if self.booker and leads:
-            self.booker.measured(window["trial"]["number"])
-            self.windows_closed += 1
-            self.owner.send(window=True)
-
     def _ask_for_trials(self) -> None:
-        if self.awaits_trials or not (self.booker and self.booker.wants_trials()):
-            return
-        if self.idle_at_window == self.windows_closed:
+        if not self.trials.wants_more():
             return
         self._flush()
-        self.awaits_trials, self.idle_at_window = True, self.windows_closed
-        self.owner.send(need=self.folder and self.folder.name)
-        while self.node.gpus[0].info.simulated and self.awaits_trials and self.owner.is_open:
+        self.trials.ask(self.folder.name if self.folder else None)
+        while self.node.gpus[0].info.simulated and self.trials.is_awaiting and self.owner.is_open:
             self.node.wait(0)  # virtual time stands still, which keeps a seeded run repeatable
             self._listen(0.002)
 
@@ -311,24 +264,14 @@ class Loop:
                 self.node.application_ended()
             elif "restore" in message:
                 self._release()
-            elif not (self.may_control and self.booker):
-                self.awaits_trials = False
-            elif "trials" in message:
-                self.booker.unmeasured += map(Trial.from_json, message["trials"])
-                self.awaits_trials = False
-                if message["trials"]:
-                    self.idle_at_window = -1
-            elif "hold" in message:
-                known = None if message["known"] is None else set(message["known"])
-                now_s = self.node.now_ns() / 1e9
-                self.booker.finish(Schedule.from_json(message["hold"]), known, now_s)
-                self.awaits_trials = False
+            else:
+                self.trials.hear(message, self.node.now_ns() / 1e9)
                 self._steer()
 
     def _admit(self, message: Message) -> None:
         """One more rank, which starts its application once this returns."""
         self.trace.note(joined=message["rank"], size=self.job.ranks)
         self.roster.join(message["join"])
-        if message["rank"] == 0 and self.job.explores and self.may_control:
-            self.booker = Booker(self._publish)
+        if message["rank"] == 0 and self.may_control:
+            self.trials.lead()
         self._take_stock()

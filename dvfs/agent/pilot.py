@@ -9,7 +9,16 @@ from dvfs.agent.forecast import Forecast
 from dvfs.agent.threads import Path, Thread
 from dvfs.agent.windows import Windows
 from dvfs.runtime.layout import ENTER, EXIT, KIND_MASK, PLACE_SHIFT, WAITED
-from dvfs.settings import DEFAULT, LONG_GAP_S, SLIVER_S, Schedule, Setting, SwitchTiming, fastest
+from dvfs.settings import (
+    DEFAULT,
+    LONG_GAP_S,
+    SLIVER_S,
+    Schedule,
+    Setting,
+    SwitchTiming,
+    fastest,
+    long_gap_s,
+)
 
 MAX_EVENTS = 64  # of one poll; regions that come faster than this are too short to steer by
 MAX_HOPS = 64
@@ -116,7 +125,7 @@ class Pilot:
         habit = self.forecast.habit()
         usual_s = max(habit.typical_s.values()) if habit else 0.0
         gap_s = now_s - max((lane.since_s for lane in self.lanes.values()), default=0)
-        return gap_s > LONG_GAP_S and now_s - self.forecast.since_s > LONG_GAP_S + 1.5 * usual_s
+        return gap_s > LONG_GAP_S and now_s - self.forecast.since_s > long_gap_s(usual_s)
 
     def _look_ahead(
         self, path: Path, now_s: float, timing: SwitchTiming, free_s: float

@@ -22,12 +22,12 @@ class Station:
         number: int,
         folder: Path | None,
         resting: Schedule,
-        closed: Callable[["Station", Message], None],
     ) -> None:
         self.node, self.number, self.info = node, number, node.gpus[number].info
         self.trace = TraceWriter(gpu_folder(folder, number) if folder else None)
         self.sampler = Sampler(node.now_ns, node.gpus[number], self.trace)
-        self.windows = Windows(resting, lambda window: closed(self, window))
+        self.on_window: Callable[[Station, Message], None] = lambda *_: None
+        self.windows = Windows(resting, lambda window: self.on_window(self, window))
         self.pilot = Pilot(self.windows, node.feed)
         self.switcher: Switcher | None = None
         self.ranks: list[int] = []  # that work on it

@@ -10,7 +10,7 @@ from dvfs.agent.forecast import MAX_MISS_RATE
 from dvfs.attribution.curves import Model
 from dvfs.attribution.evidence import Evidence, renumber
 from dvfs.attribution.recording import Recording
-from dvfs.settings import LONG_GAP_S, NO_REGION, OTHER, SLIVER_S, SwitchTiming, axes_varied
+from dvfs.settings import NO_REGION, OTHER, SLIVER_S, SwitchTiming, axes_varied, long_gap_s
 from dvfs.trace.reader import Array
 
 MAX_SEGMENTS = 400_000
@@ -73,7 +73,7 @@ def observe_order(
     owner = _owners(function, is_gap[function] | _passing(function, lengths_s, is_gap, hold_s))
     segments = pd.DataFrame({"function": function, "owner": owner, "seconds": lengths_s})
     usual_s = segments.groupby(["function", "owner"])["seconds"].transform("median")
-    is_long = lengths_s > LONG_GAP_S + 1.5 * usual_s * recording.launch.repeats
+    is_long = lengths_s > long_gap_s(usual_s * recording.launch.repeats)
     segments.loc[is_long, "owner"] = -1
     after = segments[is_gap[function]].groupby(["function", "owner"])["seconds"].sum()
     shares = (after / after.groupby("function").transform("sum")).fillna(0).reset_index()

@@ -80,7 +80,7 @@ class Powers(NamedTuple):
     """Of each function of a timeline. NaN for one that the meter never saw."""
 
     power_w: Array
-    deviation: Array  # relative
+    doubt: Array  # relative
     together_with: list[str]
 
 

@@ -14,10 +14,8 @@ from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
 from dvfs.guardian.claim import claim
 from dvfs.guardian.keeper import Keeper
-from dvfs.link import Link, Message, inherited_links, readable
+from dvfs.link import ENDINGS, Link, Message, inherited_links, readable
 from dvfs.settings import AXES, DEFAULT, Setting
-
-ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
 def refuse_if_shared(gpu: Gpu, busy: bool) -> None:

@@ -17,7 +17,7 @@ from dvfs.devices.select import visible_gpus
 from dvfs.errors import DvfsError
 from dvfs.guardian.client import DYING_S, LAST_WRITE_S, set_pending_ecc
 from dvfs.guardian.keeper import recover
-from dvfs.link import Message, inherited_links, spawn
+from dvfs.link import ENDINGS, Message, inherited_links, spawn
 from dvfs.privilege import receive, send
 
 _drivers = threading.Lock()  # their libraries start up in one thread at a time
@@ -76,7 +76,7 @@ def _answer(data: bytes, sockets: list[socket.socket], may_set_ecc: bool) -> Non
 
 def main() -> None:
     """Until the command and its agents have all gone, and their guardians too."""
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    for number in ENDINGS:
         signal.signal(number, lambda *_: None)  # a scheduler signals all, and restoring needs us
     parent, line = inherited_links()
     rights = parent.receive()  # sent while the command was still root

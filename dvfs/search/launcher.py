@@ -18,11 +18,10 @@ from dvfs.agent.client import ENDED_FROM_OUTSIDE, Agent, open_agent
 from dvfs.agent.job import Job
 from dvfs.cluster.placement import Placement, placement_in
 from dvfs.errors import DvfsError, say
-from dvfs.link import Message
+from dvfs.link import ENDINGS, Message
 from dvfs.runtime.layout import SESSION_VARIABLE
 from dvfs.trace.folder import explain
 
-ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # schedulers ask for a checkpoint with these
 FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 PR_SET_PDEATHSIG = 1

@@ -6,7 +6,7 @@ import pandas as pd
 from dvfs.attribution.curves import DRAWS, Curves
 from dvfs.attribution.shapes import positions, shapes
 from dvfs.errors import DvfsError
-from dvfs.settings import AXES, Setting
+from dvfs.settings import AXES, Setting, highest
 from dvfs.trace.reader import Array
 
 MIN_SMOOTHED = 8  # settings on one curve; fewer cannot tell noise from a knee
@@ -49,8 +49,7 @@ def table_curves(table: pd.DataFrame, raw: bool) -> tuple[Curves, Array]:
     errors[:, cells[0], cells[1]] = np.sqrt(pooled.div(counts, axis=0).to_numpy().T)
     rng = np.random.default_rng(0)
     deviations = errors[..., None] * rng.standard_normal((*errors.shape, DRAWS), np.float32)
-    tops = [max(filter(None, axis), default=None) for axis in zip(*settings, strict=True)]
-    x = positions(settings, tops)
+    x = positions(settings, highest(settings))
     basis = shapes(x, MAX_BENDS)
     for function in range(0 if raw else len(functions)):
         known = np.flatnonzero(np.isfinite(values[0, function]))
