@@ -211,3 +211,18 @@ def test_a_long_function_gets_its_own_steps_beside_an_unsteady_one():
     trace.sensor(Channel.ENERGY_J, steps_s, joules, np.random.default_rng(0))
     row = trace.finish(4.1).profile.set_index("function").loc["steady"]
     assert row["energy_j"] == pytest.approx(300, rel=0.01) and row["energy_error_j"] < 30
+
+
+def test_energy_is_not_lost_where_the_counter_was_not_read():
+    trace = Trace()
+    trace.thread([(1.0, ("unseen",)), (2.0, ())])
+    steps_s = np.arange(0, 3.3, 0.1)
+    joules = 50 * steps_s + 250 * (steps_s - 1).clip(0, 1)
+    seen = (steps_s < 0.75) | (steps_s > 2.25)
+    trace.gpu.sample(0, ns(0), Channel.ENERGY_J, 0.0)
+    for before_s, at_s, value in zip(
+        steps_s[seen], steps_s[seen][1:], joules[seen][1:], strict=False
+    ):
+        last_read_s = before_s + POLL_S if at_s - before_s > 0.2 else at_s - POLL_S
+        trace.gpu.sample(ns(last_read_s), ns(at_s + POLL_S), Channel.ENERGY_J, value)
+    assert trace.finish(3.0).total_energy_j == pytest.approx(400, rel=0.02)

@@ -27,6 +27,7 @@ class Booker:
     def __init__(self, publish: Callable[[Message], None]) -> None:
         self.publish = publish
         self.explores = True
+        self.is_paused = False
         self.notice = ALONE
         self.lead: Windows | None = None
         self.peers: list[Windows] = []  # on this node
@@ -85,7 +86,7 @@ class Booker:
     def _entered(self, name: str, at_s: float) -> None:
         lead = self.lead
         assert lead is not None
-        if not self.unmeasured or name not in lead.rhythm.beats:
+        if self.is_paused or not self.unmeasured or name not in lead.rhythm.beats:
             return
         last = lead.bookings[-1] if lead.bookings else lead.current
         if name != self.anchor:

@@ -25,6 +25,7 @@ from dvfs.trace.writer import TraceWriter, new_node_folder
 
 STEERING_POLL_NS, WATCHING_POLL_NS = 2 * MS, 4 * MS
 LISTEN_NS, FLUSH_NS, PULSE_NS = 10 * MS, 250 * MS, 3000 * MS
+FLUSH_BYTES = 1 << 19  # writing more at once would let a ring fill up meanwhile
 
 
 class Owner(Protocol):
@@ -53,6 +54,7 @@ class Loop:
         self.may_control = job.probe != DEFAULT
         # `dvfs.measure` in a rank is about that process, and no other rank is missing from it.
         self.is_lone_rank = job.attached and not job.door and bool(placement_in(os.environ))
+        self.is_starting = False  # some guardian is
         self.listen_ns = self.flush_ns = self.pulse_ns = 0
         self.wake_ns = math.inf
 
@@ -65,7 +67,12 @@ class Loop:
             self.trials.lead()
             if self.policy:
                 self.policy.check_fits(node.gpus[node.visible[0]].info)
-            self._take_stock()
+            try:
+                self._take_stock()
+            except DvfsError:
+                for station in self.stations:
+                    station.let_go()
+                raise
         if self.job.attached and self.job.trace and not node.gpus[0].info.simulated:
             self._await_first_step()
         self.trace.note(
@@ -136,6 +143,8 @@ class Loop:
         changed = self._take_news()
         if node.ended_ns is not None:
             self._release()
+        if self.is_starting:
+            self._await_control(0)
         self.wake_ns = math.inf
         for station in self.roster.in_use:
             if station.switcher:
@@ -147,7 +156,7 @@ class Loop:
         if changed:
             self._steer()
             self._ask_for_trials()
-        if now_ns >= self.flush_ns:
+        if now_ns >= self.flush_ns or self.trace.event_bytes > FLUSH_BYTES:
             self.flush_ns = now_ns + FLUSH_NS
             self._do_chores(now_ns)
 
@@ -192,6 +201,7 @@ class Loop:
         self.roster.update(self.node.now_ns())
         self.trials.choose_lead()
         self._take_control()
+        self._await_control(None)  # before an application starts
 
     def _take_control(self) -> None:
         roster, job = self.roster, self.job
@@ -204,12 +214,18 @@ class Loop:
         if roster.assignment.is_guess and not self.node.shown_to(os.environ)[1]:
             raise unknown_order_error(roster.in_use[0].info)
         for station in roster.in_use:
-            if station.switcher is None:
+            if station.setter is None:
                 self._check_fits(station)
                 self.owner.send(gpu=station.info.uuid)
-                station.take_control(
-                    job.probe, self.policy.switch if self.policy else SwitchTiming()
-                )
+                station.take_control(job.probe)
+        self._await_control(0)
+
+    def _await_control(self, timeout_s: float | None) -> None:
+        timing = self.policy.switch if self.policy else SwitchTiming()
+        for station in self.roster.in_use:
+            station.await_control(timing, timeout_s)
+        self.is_starting = any(station.is_starting for station in self.roster.in_use)
+        self.trials.hold_back(self.is_starting)
 
     def _check_fits(self, station: Station) -> None:
         info = station.info

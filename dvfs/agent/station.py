@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from dvfs.agent.node import Node
+from dvfs.agent.node import Node, Setter
 from dvfs.agent.pilot import Pilot
 from dvfs.agent.sampler import Sampler
 from dvfs.agent.switcher import Switcher
@@ -29,6 +29,7 @@ class Station:
         self.on_window: Callable[[Station, Message], None] = lambda *_: None
         self.windows = Windows(resting, lambda window: self.on_window(self, window))
         self.pilot = Pilot(self.windows, node.feed)
+        self.setter: Setter | None = None
         self.switcher: Switcher | None = None
         self.ranks: list[int] = []  # that work on it
         self.is_noted = False
@@ -45,9 +46,17 @@ class Station:
             self.introduce()
             self.trace.note(ranks=ranks, was_busy=self.number in self.node.busy)
 
-    def take_control(self, probe: Setting, timing: SwitchTiming) -> None:
-        setter = self.node.take_control(self.number, probe)
-        self.switcher = Switcher(setter, self.sampler, self.trace, timing)
+    def take_control(self, probe: Setting) -> None:
+        self.setter = self.node.take_control(self.number, probe)
+
+    @property
+    def is_starting(self) -> bool:
+        return self.setter is not None and self.switcher is None
+
+    def await_control(self, timing: SwitchTiming, timeout_s: float | None) -> None:
+        """A guardian takes a moment to start, in which the other GPUs go on being served."""
+        if self.setter and self.is_starting and self.setter.is_ready(timeout_s):
+            self.switcher = Switcher(self.setter, self.sampler, self.trace, timing)
 
     def switch(self, switcher: Switcher) -> float:
         """Returns when the setting will have to change if nothing happens, in ns."""
@@ -60,9 +69,9 @@ class Station:
         return math.ceil(until_s * 1e9) + 1 if until_s < math.inf else until_s
 
     def let_go(self) -> None:
-        switcher, self.switcher = self.switcher, None
-        if switcher:
+        setter, switcher, self.setter, self.switcher = self.setter, self.switcher, None, None
+        if setter:
             now_ns = self.node.now_ns()
-            switcher.setter.release()
-            if switcher.requested != DEFAULT:
+            setter.release()
+            if switcher and switcher.requested != DEFAULT:
                 self.trace.switch(now_ns, self.node.now_ns(), DEFAULT)

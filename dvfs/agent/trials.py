@@ -37,6 +37,11 @@ class Trials:
         has_other_nodes = self.job.door and len(roster.joined) != self.job.ranks
         booker.notice = ACROSS_NODES if has_other_nodes else ALONE if is_alone else ON_NODE
 
+    def hold_back(self, is_paused: bool) -> None:
+        """A trial would be wasted on a GPU that cannot be set yet."""
+        if self.booker:
+            self.booker.is_paused = is_paused
+
     def keep_up(self, now_s: float) -> None:
         if self.booker:
             self.choose_lead()

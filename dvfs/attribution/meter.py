@@ -64,10 +64,14 @@ def meters(launch: Launch, duration_s: float) -> list[Meter]:
 def _from_counter(readings: Readings, duration_s: float) -> Meter | None:
     if (grid := _fit_grid(readings)) is None:
         return None
-    step_s, at_s, steps, values_j = grid
+    step_s, at_s, _, values_j = grid
     lengths_s, energy_j = np.diff(at_s), np.diff(values_j)
-    # A step down is a reset.
-    good = (energy_j > 0) & (energy_j < MAX_POWER_W * lengths_s) & (np.diff(steps) <= MAX_SKIPPED)
+    # A counter is frozen only where it was seen to stand. Where we did not look, it went on.
+    stood_s = readings.before_s[1:] - readings.at_s[:-1]
+    frozen_s = (readings.before_s[1:] - stood_s / 2)[stood_s > MAX_SKIPPED * step_s]
+    reset_s = readings.at_s[1:][np.diff(readings.value) < 0] - step_s / 2
+    is_whole = np.diff(np.searchsorted(np.union1d(frozen_s, reset_s), at_s)) == 0
+    good = (energy_j > 0) & (energy_j < MAX_POWER_W * lengths_s) & is_whole
     if not good.any():
         return None
     coverage = min((lengths_s[good].sum() + 2 * step_s) / duration_s, 1.0)

@@ -74,11 +74,10 @@ class Guardian:
         self.child = (WardensChild if privilege.warden else Child)(gpu, lifeline.connection)
         self.link, way = self.child.link, os.environ.get("DVFS_CONTROL") and chosen_way().name
         self.link.send(uuid=gpu.info.uuid, probe=probe, busy=busy, force=force, way=way)
-        try:
-            self._reply(None)
-        except DvfsError:
-            self.release()
-            raise
+
+    def is_ready(self, timeout_s: float | None) -> bool:
+        """It has taken the GPU and tried each axis. Raises its refusal."""
+        return self._reply(timeout_s) is not None
 
     def _reply(self, timeout_s: float | None) -> Message | None:
         reply = self.link.receive(timeout_s)

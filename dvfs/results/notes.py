@@ -48,7 +48,7 @@ def about_recording(recording: Recording) -> Iterator[str]:
     elif meter.coverage < 0.9:
         yield (
             f"The energy counter was read and working for {meter.coverage:.0%} of the time only: "
-            "it froze, was reset, or its GPU was chosen late. Power comes from that part."
+            "it froze, was reset, or its GPU was first seen late. Power comes from that part."
         )
 
 

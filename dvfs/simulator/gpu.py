@@ -73,6 +73,9 @@ class SimulatedGpu:
                 return float(self.response.core_mhz < (self.setting.core_mhz or CORE_MHZ[-1]))
         return None
 
+    def is_ready(self, timeout_s: float | None) -> bool:
+        return True
+
     def request(self, setting: Setting) -> None:
         axes = setting.axes_changed(self.requested)
         self.requested, self.accept_s = setting, self.now_s + axes * self.card.setter_ms / 1e3

@@ -58,6 +58,7 @@ class TraceWriter:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.buffers: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self.event_bytes = 0  # not yet written
 
     def note(self, **note: Any) -> None:
         self.buffers[NOTES] += json.dumps(note).encode() + b"\n"
@@ -65,6 +66,7 @@ class TraceWriter:
     def events(self, lane: int, records: bytes) -> None:
         if self.folder:
             self.buffers[events_file(lane)] += records
+            self.event_bytes += len(records)
 
     def sample(self, before_ns: int, at_ns: int, channel: int, value: float) -> None:
         self.buffers[SAMPLES] += SAMPLE.pack(before_ns, at_ns, channel, value)
@@ -75,7 +77,7 @@ class TraceWriter:
 
     def flush(self) -> None:
         buffers, self.buffers = self.buffers, defaultdict(bytearray)
-        folder = self.folder
+        folder, self.event_bytes = self.folder, 0
         if folder is None:
             return
         try:
