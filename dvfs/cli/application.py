@@ -13,6 +13,7 @@ from dvfs.cluster.placement import say_once
 from dvfs.errors import DvfsError
 
 PACKAGE = Path(__file__).parent.parent
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".f", ".f90")
 
 
 def bundled_folder() -> Path:
@@ -32,15 +33,35 @@ def find_app(app: str) -> tuple[list[str], bool]:
             str(path.absolute()),
         ], path.resolve().parent == bundled_folder().resolve()
     if path.is_file() and not os.access(path, os.X_OK):
-        raise DvfsError(f"{app} is not executable. Run `chmod +x` on it, or name a Python file.")
+        raise DvfsError(f"{app} is not executable. {_how_to_run(path)}")
     if found := str(path.absolute()) if path.is_file() else shutil.which(app):
         return [found], False
     if _is_module(app):
         return [sys.executable, "-m", app], False
     if len(app.split()) > 1:
         return _find_command(app)
-    raise DvfsError(
-        f"There is no application {app!r}. --app takes a Python file or module, or an executable."
+    raise DvfsError(f"There is no application {app!r}. {_what_to_name(app)}")
+
+
+def _how_to_run(file: Path) -> str:
+    if file.suffix.lower() in SOURCE_SUFFIXES:
+        return "It is source code: compile it, and name the program."
+    if file.suffix == ".ipynb":
+        return "Export the notebook as a script, or use `with dvfs.measure():` in it."
+    return "Run `chmod +x` on it, or name a Python file."
+
+
+def _what_to_name(missing: str) -> str:
+    start, colon, _ = missing.partition(":")
+    if colon and (Path(start).is_file() or _may_be_module(start)):
+        return (
+            f"dvfs runs a whole program, as in --app {start}. Name its functions with --function."
+        )
+    if "/" in missing or missing.endswith(".py"):
+        return f"There is no file {Path(missing).absolute()}."
+    return (
+        f"It is no file here, no program on the PATH, and no module that {sys.executable} "
+        "can import."
     )
 
 
@@ -69,9 +90,12 @@ def _find_module(name: str) -> ModuleSpec | None:
     return here if here and here.loader else find_spec(name) or here  # a bare folder comes last
 
 
+def _may_be_module(name: str) -> bool:
+    return name != "__main__" and all(re.fullmatch(r"[\w-]+", part) for part in name.split("."))
+
+
 def _is_module(name: str) -> bool:
-    is_name = name != "__main__" and all(re.fullmatch(r"[\w-]+", part) for part in name.split("."))
-    found = _find_module(name) if is_name else None
+    found = _find_module(name) if _may_be_module(name) else None
     if found and found.submodule_search_locations and not _find_module(f"{name}.__main__"):
         raise DvfsError(
             f"{name} is a folder or package with no __main__.py. Name one of its files or modules."

@@ -11,7 +11,7 @@ from dvfs.devices.base import AMD, AUTO, AXIS_NAMES, NVIDIA, Channel, Gpu, NoGpu
 from dvfs.devices.control import SUDO, chosen_way
 from dvfs.devices.host import find_host
 from dvfs.devices.host.base import Part
-from dvfs.devices.select import visible_gpus
+from dvfs.devices.select import all_gpus, visible_gpus
 from dvfs.devices.sudo import sudoers_line
 from dvfs.errors import DvfsError
 from dvfs.guardian.journal import Journal
@@ -47,8 +47,10 @@ def doctor(device: str | None) -> int:
     except DvfsError:  # a broken driver says nothing about the host
         _section(terminal, "Host", _examine_host())
         raise
+    uuids = [gpu.info.uuid for gpu in all_gpus()] if gpus else []
     for gpu in gpus:
-        _section(terminal, f"{gpu.info.name} ({gpu.info.uuid})", _examine(gpu))
+        number = uuids.index(gpu.info.uuid)  # on the node, as --device counts
+        _section(terminal, f"GPU {number}: {gpu.info.name} ({gpu.info.uuid})", _examine(gpu))
     _section(terminal, "Host", _examine_host())
     if gpus:
         _section(terminal, "Setting clocks", ways_to_set(gpus[0].info))
@@ -84,6 +86,7 @@ def _examine_host() -> Rows:
 
 def _examine(gpu: Gpu) -> Rows:
     info = gpu.info
+    yield "PCI address", info.pci_address or "unknown"
     yield "driver", info.driver or "unknown"
     yield "energy", _sensors(gpu)
     if info.card:

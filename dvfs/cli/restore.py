@@ -1,5 +1,6 @@
 """`restore`: undo what a killed run left behind."""
 
+from dvfs.devices.absent import NO_GPU
 from dvfs.devices.base import Gpu, NoGpuError
 from dvfs.devices.control import chosen_way
 from dvfs.devices.select import all_gpus, visible_gpus
@@ -14,6 +15,9 @@ def restore(device: str | None, force: bool) -> int:
     """With a journal, every GPU that has one. Without, only those that this job may use."""
     chosen_way()
     terminal, status, found = Terminal(), 0, False
+    if device and (device == NO_GPU or device.startswith("sim")):
+        terminal.say(f"There is nothing to restore: --device {device} names no real GPU.")
+        return 0
     try:
         gpus = visible_gpus(device) if device or force else all_gpus()
     except NoGpuError as error:
