@@ -1,5 +1,8 @@
 """One launch on all of its nodes: what it adds up to, and the GPU that stands for it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,17 +19,30 @@ from dvfs.trace.reader import Window, damaged
 from dvfs.trace.writer import DIGEST, node_folders
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would walk all the digests again and again as they pile up, and they hold no cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class JobLaunch:
     def __init__(self, path: Path, only_node: str | None = None) -> None:
         """While a job runs, the lead looks at its own node alone."""
         self.path = path
         folders = [each for each in node_folders(path) if only_node in (None, each.name)]
         records = [NodeRecord(folder) for folder in folders]
-        self.nodes = [
-            node
-            for node in records
-            if (node.digest if (node.path / DIGEST).exists() else node.recordings)
-        ]
+        with _collector_paused():
+            self.nodes = [
+                node
+                for node in records
+                if (node.digest if (node.path / DIGEST).exists() else node.recordings)
+            ]
 
     @cached_property
     def merged(self) -> Merged:
