@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -65,3 +66,6 @@ def node(standin_libraries, tmp_path, own_folders):
     node.allow_writes()
     yield node
     node.kill_everything()
+    for thread in threading.enumerate():  # it would go on into the next test's state
+        if thread.name == "counter check":
+            thread.join()

@@ -60,7 +60,7 @@ def test_a_sweep_relaunches_a_short_application_up_to_a_limit(node):
 def test_an_application_with_no_regions_takes_a_launch_for_each_setting(node):
     words = "--no-regions --functions memory --steps 12"
     assert "@dvfs.region" in node.dvfs(f"{SWEEP} --freqs 600 --repeats 1 -- {words}").said
-    assert read_summary()["conditions"]["launches"] == 2
+    assert read_summary()["conditions"]["launches"] == 4
     assert list(policy()["functions"]) == ["(no region)"]
     assert node.gpu.truth("memory").mean_mhz < 1300
 

@@ -41,3 +41,17 @@ def test_doctor_numbers_the_gpus_as_device_does(node):
 def test_restore_leaves_the_gpu_alone_when_none_is_named(node, device):
     assert "nothing to restore" in node.dvfs(f"restore --force --device {device}").said
     assert not node.gpu.writes
+
+
+def test_an_option_of_the_application_before_the_dashes(node):
+    assert "go after --" in node.dvfs("measure --app APP --steps 3", 2).said
+
+
+def test_an_nvtx_name_that_matches_nothing(node):
+    done = node.dvfs("measure --app APP --nvtx Solve -- --steps 3 --no-regions")
+    assert "--nvtx matched no range: Solve" in done.said
+
+
+def test_two_launches_are_no_evidence(node):
+    done = node.dvfs("tune --app APP --max-launches 2 --out out -- --steps 3 --no-regions", 1)
+    assert "fewer than 4 launches" in done.said and "--resume" in done.said

@@ -48,6 +48,7 @@ def test_energy_is_broken_down_by_part_and_function(node, tmp_path, source):
         assert parts_w["other"] is None and "not measured" in done.said
     else:
         assert parts_w["other"] == pytest.approx(50, abs=15)
+        assert row["other_energy_j"] == pytest.approx(50 * row["time_s"], rel=0.4)
         assert abs(compared["gpu", "Cray counter"]["discrepancy"]) < 0.08
         assert abs(compared["cpu", "RAPL counter"]["discrepancy"]) < 0.05
 

@@ -73,7 +73,7 @@ def test_the_answer_comes_first_and_every_figure_is_marked(swept):
     assert f"--policy {swept.folder.path}/policy.json" in answer
     assert page.sections == [
         *("Trade-off", "Policy", "What limits each function", "Core clock", "Energy"),
-        *("Utilisation", "Timeline", "Optuna study", "Conditions"),
+        *("Sensors compared", "Utilisation", "Timeline", "Optuna study", "Conditions"),
     ]
     assert page.sources == {"SIMULATED: not evidence of a saving"}
 

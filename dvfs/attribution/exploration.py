@@ -19,6 +19,8 @@ from dvfs.errors import DvfsError
 from dvfs.settings import AXES, NO_REGION, OTHER, Setting, SwitchTiming
 from dvfs.trace.reader import Array
 
+MIN_LAUNCHES = 4
+
 
 class TooLittleError(DvfsError):
     """More measurements would make a plan possible."""
@@ -133,6 +135,12 @@ class Exploration:
         if self.rare.all():
             raise TooLittleError(
                 "Fewer than two settings were measured before the application ended."
+            )
+        launches = [each.launch for each in self.recordings if each.launch.windows]
+        if not any(each.repeats for each in launches) and len(launches) < MIN_LAUNCHES:
+            raise TooLittleError(
+                f"Nothing repeats, and fewer than {MIN_LAUNCHES} launches cannot tell the effect "
+                "of a setting from chance."
             )
         if self.model.power is None and any(each.meter for each in self.recordings):
             raise TooLittleError(

@@ -322,7 +322,10 @@ def restore(
 
 @cli.command()
 def include() -> None:
-    """Print the folder of dvfs.h and dvfs.f90, as in: cc -I"$(dvfs include)" app.c"""
+    """Print the folder of dvfs.h and dvfs.f90.
+
+    Use it as in: cc -I"$(dvfs include)" app.c
+    """
     print(Path(__file__).parent.parent / "instrument" / "include")
 
 
@@ -343,5 +346,10 @@ def main() -> None:
 
         print(f"dvfs: {printable(explain(error))}", file=sys.stderr)
         sys.exit(1)
+    except SystemExit as end:
+        # Click chains its complaint, which an application's own status 2 lacks.
+        if type(end.__context__).__name__ == "NoSuchOption" and "--app" in sys.argv:
+            print("The application's own options go after --.", file=sys.stderr)
+        raise
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

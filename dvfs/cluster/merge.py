@@ -14,6 +14,7 @@ from dvfs.devices.absent import NO_GPU
 from dvfs.settings import AXES
 
 HOST_PARTS = ("cpu", "memory", "other")
+MIN_OTHER_S = 1.0  # ten steps of the node's sensor
 PER_CALL = ("time_s", "energy_j", "inclusive_time_s", "inclusive_energy_j")
 ERRORS = ("time_error_s", "energy_error_j")
 
@@ -37,6 +38,11 @@ def _total(values: Iterable[float | None]) -> float | None:
     """Unknown if any part is."""
     total = float(np.array(list(values), float).sum())
     return None if math.isnan(total) else total
+
+
+def _sums(groups: Any) -> Any:
+    """Unknown if any part is. Before pandas 3, a grouped sum has no `skipna`."""
+    return groups.sum().where(groups.count().eq(groups.size(), axis=0))
 
 
 def _stack(tables: list[dict[str, list[Any]]], length_of: str) -> pd.DataFrame:
@@ -85,10 +91,10 @@ class Merged:
             for digest, share in zip(self.digests, self.host_shares, strict=True)
         ]
         hosts = pd.DataFrame(rows).groupby("host", sort=False)
-        table = hosts[["cpu_j", "memory_j", "node_j"]].sum(skipna=False)
+        table: pd.DataFrame = _sums(hosts[["cpu_j", "memory_j", "node_j"]])
         on_host = self.gpus.groupby("host", sort=False)
         count = on_host["uuid"].nunique().reindex(table.index, fill_value=0) * self.has_gpus
-        on_gpus_j = on_host["energy_j"].sum(skipna=False).reindex(table.index, fill_value=0.0)
+        on_gpus_j = _sums(on_host["energy_j"]).reindex(table.index, fill_value=0.0)
         gpu_j = on_gpus_j if self.has_gpus else np.nan
         if self.includes_cpu:
             table["cpu_j"] = np.nan
@@ -176,7 +182,7 @@ class Merged:
         """By function: how much longer its slowest rank takes than the mean rank, and which."""
         table = self.rank_functions
         times_s = table.groupby("function", sort=False)["time_s"]
-        mean_s = times_s.sum() / len(self.ranks)
+        mean_s = times_s.sum() / max(table["rank"].nunique(), 1)  # of those with regions
         slowest = table["rank"][times_s.idxmax()].to_numpy()
         return pd.DataFrame({"imbalance": times_s.max() / mean_s - 1, "slowest_rank": slowest})
 
@@ -199,7 +205,7 @@ class Merged:
         calls = by_name["calls"].sum()
         weighted = rows[[*PER_CALL, *ERRORS]].mul(rows["calls"], axis=0)
         weighted[list(ERRORS)] **= 2
-        sums = weighted.groupby(rows["function"], sort=False).sum(skipna=False)
+        sums: pd.DataFrame = _sums(weighted.groupby(rows["function"], sort=False))
         sums[list(ERRORS)] **= 0.5
         table = sums.div(calls, axis=0).assign(calls=calls, measured_calls=calls)
         clocks = ["achieved_core_mhz", "achieved_mem_mhz"]
@@ -208,7 +214,9 @@ class Merged:
         partners = rows["together_with"].where(rows["together_with"] != "")
         table["together_with"] = partners.groupby(rows["function"]).first().fillna("")
         table["power_w"] = by_name["power_w"].mean()
-        host = self._host_by_function().reindex(table.index).div(calls, axis=0)
+        host = (
+            self._host_by_function(table["time_s"], calls).reindex(table.index).div(calls, axis=0)
+        )
         if not self.has_gpus and len(host.columns):
             table["energy_j"] = host.sum(axis=1, skipna=False)
             table["power_w"] = np.nan
@@ -222,7 +230,9 @@ class Merged:
         longest = (table["time_s"].fillna(0) * calls).sort_values(ascending=False, kind="stable")
         return table.loc[longest.index].reset_index()
 
-    def _host_by_function(self) -> pd.DataFrame:
+    def _host_by_function(
+        self, call_s: "pd.Series[float]", calls: "pd.Series[float]"
+    ) -> pd.DataFrame:
         sums: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         for digest, share in zip(self.digests, self.host_shares, strict=True):
             for part, functions in digest["host_j"].items():
@@ -233,7 +243,13 @@ class Merged:
         table = pd.DataFrame(sums, dtype=float)
         if "other" in self.host_parts and "rest" in table:
             known = [part for part in self.host_parts if part != "other"]
-            table["other"] = table["rest"] - table[known].sum(axis=1)
+            other_j = table["rest"] - table[known].sum(axis=1)
+            # For a short call this small difference of large fits is noise. Those share theirs.
+            is_short = call_s.reindex(table.index) < MIN_OTHER_S
+            spent_s = (call_s * calls).reindex(table.index)[is_short]
+            table["other"] = other_j.mask(
+                is_short, other_j[is_short].sum() * spent_s / spent_s.sum()
+            )
         return table[[part for part in self.host_parts if part in table]].add_suffix("_energy_j")
 
     @cached_property

@@ -63,7 +63,8 @@ class CheckedCounter:
             self._offset_j = 0.0
             return
         self._integral_j = counter_j
-        threading.Thread(target=self._check, args=(counter_j, power_w), daemon=True).start()
+        first = (counter_j, power_w)
+        threading.Thread(target=self._check, args=first, name="counter check", daemon=True).start()
 
     def _check(self, counter_j: float, power_w: float) -> None:
         integral_j, now_s = counter_j, time.monotonic()

@@ -120,7 +120,7 @@ class Comparison:
                 ],
                 "full",
                 height=energy.bar_height(*table.shape),
-                xaxis=axis(f"GPU energy ({unit})"),
+                xaxis=axis(f"{style.metered(list(self.runs.values()))} ({unit})"),
                 yaxis=name_axis(list(table.index)),
                 showlegend=True,
             )

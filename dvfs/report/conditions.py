@@ -26,9 +26,10 @@ def conditions_of(results: Results) -> dict[str, str]:
 
     heat_c = found["temperature_c"]
     statuses = ("none" if each is None else str(each) for each in found["exit_statuses"])
-    rows |= {
-        "Device": f"{found['device']} ({found['uuid']})",
-        "Host": found["host"],
+    rows["Host"] = found["host"]
+    others = ", the busiest of the job's" * (summary["job"]["gpu_count"] > 1)
+    of_gpu = {
+        "Device": f"{found['device']} ({found['uuid']}){others}",
         "Driver": found["driver"] or UNKNOWN,
         "ECC": "both modes" if summary.get("ecc_cost") else word("ecc", "on", "off"),
         "Energy from": found["energy_from"] or UNKNOWN,
@@ -37,6 +38,9 @@ def conditions_of(results: Results) -> dict[str, str]:
         "Switch: lag after it": quantity(found["lag_s"], "s"),
         "Throttling": word("throttled", "seen", "none seen"),
         "Temperature": f"{heat_c[0]:.0f} to {heat_c[1]:.0f} °C" if heat_c else UNKNOWN,
+    }
+    rows |= of_gpu if summary["job"]["gpu_count"] else {}
+    rows |= {
         "Launches": f"{found['launches']}, {quantity(found['launched_s'], 's')} in all",
         "Exit status": ", ".join(dict.fromkeys(statuses)),
     }

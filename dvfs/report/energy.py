@@ -72,7 +72,7 @@ def by_function(results: Results) -> list[Chart]:
                 for name in table.columns
             ],
             height=bar_height(*table.shape),
-            xaxis=axis(f"GPU energy ({unit})"),
+            xaxis=axis(f"{style.metered([results])} ({unit})"),
             yaxis=name_axis(list(table.index)),
         )
     ]

@@ -72,11 +72,13 @@ def _of_one(results: Results) -> Iterator[Section]:
         charts = limits.band_charts(use, style.source_of(results))
         yield Section("Utilisation", limits.about(use), charts, limits.band_tables(use))
     if recording := shown_recording(results):
+        launch = recording.launch
+        which = f"GPU {launch.number} on {launch.host}, the busiest. " * bool(recording.peers)
         yield Section(
             "Timeline",
             f"Launch {results.recordings.index(recording) + 1} of {len(results.recordings)}. "
-            "An unlocked setting is drawn as a request for the top of its range. Where calls are "
-            "too many to draw, a lane is darker for a larger share of the time. "
+            f"{which}An unlocked setting is drawn as a request for the top of its range. Where "
+            "calls are too many to draw, a lane is darker for a larger share of the time. "
             "`dvfs report --perfetto FILE` exports every call.",
             timeline_charts(results),
         )

@@ -90,6 +90,11 @@ def chart(
     return Chart(name, {"data": data, "layout": layout}, width)
 
 
+def metered(runs: list[Results]) -> str:
+    has_gpus = all(recording.has_gpu for run in runs for recording in run.recordings)
+    return "GPU energy" if has_gpus else "energy"
+
+
 def source_of(results: Results) -> str:
     if results.simulated:
         return f"{SIMULATED}: not evidence of a saving"

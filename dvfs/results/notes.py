@@ -56,12 +56,18 @@ def _is_used(notes: Notes) -> bool:
     return bool(notes("ranks") and notes("ranks")[-1]["ranks"])
 
 
-def about_recordings(recordings: list[Recording]) -> Iterator[str]:
+def about_recordings(recordings: list[Recording], nvtx: tuple[str, ...]) -> Iterator[str]:
     for recording in recordings:
         for remark in about_recording(recording):
             if remark != NO_ENERGY or not any(each.meter for each in recordings):
                 yield remark
-    if recordings and all(len(recording.timeline.names) == 1 for recording in recordings):
+    has_none = recordings and all(len(recording.timeline.names) == 1 for recording in recordings)
+    if has_none and nvtx:
+        yield (
+            f"--nvtx matched no range: {listed(nvtx)}. Letter case counts. Without the option, "
+            "`dvfs measure` lists the ranges that there are."
+        )
+    elif has_none:
         yield (
             "The application has no regions, so it counts as one function. Mark its functions "
             "with @dvfs.region, NVTX ranges or dvfs.h to see and tune each."

@@ -37,7 +37,7 @@ def summarise(results: Results) -> dict[str, Any]:
         "source": "simulated" if results.simulated else "table" if run.table else "measured",
         "scope": run.goal.scope(),
     }
-    remarks = [*notes.about_recordings(recordings)]
+    remarks = [*notes.about_recordings(recordings, run.marking.nvtx)]
     if recordings:
         summary["conditions"] = _conditions(results)
         summary["job"] = job_summary(job := results.job)

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+from dvfs.attribution.exploration import MIN_LAUNCHES
 from dvfs.search.space import spread_out
 from dvfs.search.strategy import Progress
 from dvfs.settings import DEFAULT, Schedule, Setting, Trial
@@ -25,6 +26,8 @@ class Sweep:
                 continue
             for index, setting in enumerate(rng.sample(run.settings, len(run.settings))):
                 order += [DEFAULT, setting] if index % DEFAULT_EVERY == 0 else [setting]
+        while progress.takes_launches and len(order) < MIN_LAUNCHES:
+            order += spread_out(run.settings)
         return order if progress.takes_launches else [*order, DEFAULT]
 
     def propose(self, progress: Progress, count: int) -> list[Trial]:
